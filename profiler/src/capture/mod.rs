@@ -1,0 +1,1 @@
+//! Back ends that watch a job and give its events.

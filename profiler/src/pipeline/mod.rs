@@ -1,0 +1,1 @@
+//! Joins capture, resolve and recording for one job.

@@ -1,0 +1,1 @@
+//! Which functions are probed, and where.

@@ -1,0 +1,1 @@
+//! Turns registers and memory into named stacks.

@@ -1,0 +1,1 @@
+//! The unprivileged side of `record` and `attach`.
