@@ -1,1 +1,5 @@
 //! What people read in a terminal.
+
+mod escape;
+
+pub use escape::printable;
