@@ -1,8 +1,16 @@
 //! The command line: one file per subcommand.
 
+mod advice;
+mod attach;
+mod capture;
+mod capture_options;
+mod console;
 mod export;
 mod failure;
+mod quote;
+mod record;
 mod report;
+mod status_line;
 
 use std::env;
 use std::ffi::OsString;
@@ -34,10 +42,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command, and profile it and all its descendants
+    #[command(override_usage = "xprof record [OPTIONS] -- CMD [ARG]...")]
+    Record(record::Args),
+    /// Profile running processes and their descendants
+    Attach(attach::Args),
     /// Show where the time of a recorded job went
     Report(report::Args),
     /// Convert recordings to a flame graph, or for another tool
     Export(export::Args),
+    #[command(hide = true)]
+    Capture(capture::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -54,6 +69,9 @@ pub fn main() -> ExitCode {
         start_log();
     }
     let outcome: Result<ExitCode, Failure> = match cli.command {
+        Command::Record(args) => record::run(&args),
+        Command::Attach(args) => attach::run(&args),
+        Command::Capture(args) => capture::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Export(args) => export::run(&args),
     };
