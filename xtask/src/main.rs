@@ -4,6 +4,7 @@ mod apt;
 mod cache;
 mod command;
 mod conda;
+mod ebpf;
 mod setup;
 mod test;
 mod venv;
@@ -16,6 +17,8 @@ use nix::sys::stat::{Mode, umask};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Rebuild the committed eBPF object
+    Ebpf(ebpf::Options),
     /// Install what the tests need, and run them
     Test(test::Options),
 }
@@ -24,6 +27,7 @@ fn main() -> ExitCode {
     // The test user must be able to read what is installed.
     umask(Mode::from_bits_truncate(0o022));
     let result = match Task::parse() {
+        Task::Ebpf(options) => ebpf::run(&options),
         Task::Test(options) => test::run(&options),
     };
     match result {

@@ -10,8 +10,8 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cpu::{self, Instruction};
-use super::elf::{Binding, Elf};
 use super::extents::Extents;
+use crate::target::elf::{Binding, Elf};
 
 /// No function that is longer than this, in bytes, is confirmed.
 const LONGEST_FUNCTION: u64 = 1 << 20;

@@ -15,11 +15,11 @@ use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use rustc_hash::FxHashSet;
 
 use super::cpu;
-use super::elf::Elf;
 use super::symtab::StaticMpi;
 use super::table::TABLE;
 use crate::model::Api;
 use crate::sys;
+use crate::target::elf::Elf;
 
 /// How many files of the program's dependencies are opened.
 const MOST_FILES: usize = 512;

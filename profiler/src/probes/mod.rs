@@ -4,7 +4,6 @@
 //! and [`foresee`] guesses which files a program is going to map.
 
 mod code;
-mod elf;
 mod entry;
 mod extents;
 mod foresee;

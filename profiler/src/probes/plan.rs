@@ -10,13 +10,13 @@ use object::elf::{STT_FUNC, STT_GNU_IFUNC};
 use rustc_hash::FxHashSet;
 
 use super::code::Code;
-use super::elf::{Elf, Symbol};
 use super::entry::{self, Refusal};
 use super::forwarder;
 use super::graph::Graph;
 use super::symtab::StaticMpi;
 use super::table::{Function, Role, TABLE};
 use crate::model::{Api, FileOffset};
+use crate::target::elf::{Elf, Symbol};
 
 /// Where to probe one file.
 #[derive(Clone, Debug, PartialEq, Eq)]

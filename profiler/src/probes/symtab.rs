@@ -6,7 +6,7 @@ use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian as LE, elf};
 use rustc_hash::FxHashMap;
 
-use super::elf::{Elf, Symbol};
+use crate::target::elf::{Elf, Symbol};
 
 pub struct StaticMpi<'a> {
     by_name: FxHashMap<&'a [u8], Symbol>,

@@ -1,1 +1,4 @@
-//! What is known of a process.
+//! What is known of a process: its files, its mappings and its interpreter.
+
+pub mod eh_frame;
+pub mod elf;

@@ -7,14 +7,10 @@ use iced_x86::{
     Code, Decoder, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory, Mnemonic,
     OpAccess, OpKind, Register,
 };
-use object::elf;
 
 use super::code::{Flow, Target};
 pub use jump_table::jump_table;
 
-pub const MACHINE: u16 = elf::EM_X86_64;
-/// The relocations that put the address of a named function into a slot.
-pub const SLOT_RELOCATIONS: [u32; 2] = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT];
 pub const LONGEST_INSTRUCTION: u64 = 15;
 /// Where the loader looks last, on one distribution or another.
 pub const SYSTEM_FOLDERS: [&str; 6] = [

@@ -1,16 +1,19 @@
 //! An ELF file as the loader sees it: segments, the dynamic section and its hash tables.
 //!
-//! Nothing here needs section headers. Addresses are the file's own, before relocation.
+//! Only [`Elf::section`] and [`Elf::symtab`] need section headers, which a file may lack.
+//! Addresses are the file's own, before relocation.
 
 use std::ops::Range;
 
 use object::elf::{self, Dyn64, FileHeader64, GnuHashHeader, ProgramHeader64, Rela64, Sym64};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SymbolTable};
 use object::{LittleEndian as LE, Pod, ReadRef, U32, U64};
 
-use super::cpu;
 use crate::model::FileOffset;
 
+const MACHINE: u16 = elf::EM_X86_64;
+/// The relocations that put the address of a named function into a slot.
+const SLOT_RELOCATIONS: [u32; 2] = [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT];
 /// Longer hash chains than this come only from a damaged table.
 const LONGEST_CHAIN: usize = 4096;
 
@@ -59,7 +62,7 @@ impl<'a> Elf<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Elf<'a>> {
         let header = FileHeader64::<LE>::parse(bytes).ok()?;
         let loadable = matches!(header.e_type(LE), elf::ET_DYN | elf::ET_EXEC);
-        if !header.is_little_endian() || header.e_machine(LE) != cpu::MACHINE || !loadable {
+        if !header.is_little_endian() || header.e_machine(LE) != MACHINE || !loadable {
             return None;
         }
         let segments = header.program_headers(LE, bytes).ok()?;
@@ -129,6 +132,31 @@ impl<'a> Elf<'a> {
             .unwrap_or_default()
     }
 
+    /// The address of the code at the start of these mapped offsets of the file. That may lie
+    /// just before its segment, since mappings are whole pages.
+    pub fn mapped_address(&self, mapped: Range<u64>) -> Option<u64> {
+        let segment = self.segments(elf::PT_LOAD).find(|segment| {
+            let (start, size) = segment.file_range(LE);
+            let overlaps = start < mapped.end && mapped.start < start.saturating_add(size);
+            overlaps && segment.p_flags(LE) & elf::PF_X != 0
+        })?;
+        let shift = segment.p_vaddr(LE).wrapping_sub(segment.p_offset(LE));
+        Some(mapped.start.wrapping_add(shift))
+    }
+
+    /// The address and bytes of the section with this name.
+    pub fn section(&self, name: &str) -> Option<(u64, &'a [u8])> {
+        let sections = self.header.sections(LE, self.bytes).ok()?;
+        let (_, section) = sections.section_by_name(LE, name.as_bytes())?;
+        Some((section.sh_addr(LE), section.data(LE, self.bytes).ok()?))
+    }
+
+    /// The full symbol table, which is empty in a stripped file.
+    pub fn symtab(&self) -> Option<SymbolTable<'a, FileHeader64<LE>>> {
+        let sections = self.header.sections(LE, self.bytes).ok()?;
+        sections.symbols(LE, self.bytes, elf::SHT_SYMTAB).ok()
+    }
+
     fn values(&self, tag: i64) -> impl Iterator<Item = u64> {
         (self.dynamic.iter())
             .take_while(|entry| entry.tag(LE) != elf::DT_NULL)
@@ -183,7 +211,7 @@ impl<'a> Elf<'a> {
         });
         relocations
             .flatten()
-            .filter(|it| cpu::SLOT_RELOCATIONS.contains(&it.r_type(LE, false)))
+            .filter(|it| SLOT_RELOCATIONS.contains(&it.r_type(LE, false)))
             .filter_map(|it| {
                 let (name, entry) = self.symbol(it.r_sym(LE, false))?;
                 let function = Symbol::defined_by(entry)

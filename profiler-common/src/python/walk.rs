@@ -1,0 +1,253 @@
+//! Finds a thread's state and follows its frames, one bounded step at a time.
+//!
+//! The state is found by matching `thread_id` to the thread pointer. The interpreter's own
+//! "current" state is null while the GIL is released, which is when native code does its work.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{ABSENT, CodeObject, Interpreter, Layout, Memory, Object};
+
+pub const MAX_FRAMES: usize = 1024;
+/// Enough for 2,000 threads and then [`MAX_FRAMES`] frames that are each called from C.
+pub const MAX_STEPS: usize = 4096;
+
+/// Innermost first.
+pub type Frames = [Frame; MAX_FRAMES];
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Frame {
+    /// The address of its code object.
+    pub code: u64,
+    /// That object's [`Identity::key`](super::Identity::key).
+    pub key: u64,
+    /// From 3.11, for a frame that was called from C: an address in the native frame that runs
+    /// it and the frames that it calls. Otherwise zero.
+    pub anchor: u64,
+    /// Where it is in its bytecode, in bytes. Negative before the first instruction.
+    pub position: i64,
+}
+
+/// How a walk went.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Findings {
+    /// One of the constants below.
+    pub outcome: u16,
+    pub holds_gil: u16,
+    pub frames: u32,
+}
+
+impl Findings {
+    /// No interpreter was known.
+    pub const NOT_WALKED: u16 = 0;
+    /// Every frame was read. A thread that runs no Python has none.
+    pub const WHOLE: u16 = 1;
+    /// The outer frames are missing: the walk ran out of steps or room.
+    pub const CUT: u16 = 2;
+    /// The interpreter was between two states.
+    pub const TORN: u16 = 3;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Call again.
+    More,
+    /// Likewise, and a frame was added whose code object is now in [`Walk::code`].
+    Frame,
+    Done,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Walk {
+    pub interpreter: Interpreter,
+    pub image: u64,
+    /// The thread's state once found. The next walk of that thread takes it as a hint.
+    pub state: u64,
+    pub findings: Findings,
+    pub code: CodeObject,
+    pub code_key: u64,
+    thread_pointer: u64,
+    /// While searching: the interpreter and the thread state to look at next.
+    searched: u64,
+    candidate: u64,
+    /// After that: the frame to read next, and in 3.11 the `_PyCFrame` that runs it.
+    frame: u64,
+    cframe: u64,
+
+    code_type: u64,
+    object: Object,
+}
+
+impl Walk {
+    /// `hint` is the [`state`](Self::state) that this thread had before, or zero.
+    #[inline(always)]
+    pub fn begin(&mut self, memory: &mut impl Memory, thread_pointer: u64, hint: u64) {
+        self.findings = Findings {
+            outcome: Findings::CUT,
+            holds_gil: 0,
+            frames: 0,
+        };
+        self.thread_pointer = thread_pointer;
+        (self.state, self.frame, self.code_type, self.searched) = (0, 0, 0, 0);
+        if hint != 0 && self.is_linked(memory, hint) && self.adopt(memory, hint) {
+            return;
+        }
+        let Interpreter { runtime, layout } = &self.interpreter;
+        self.searched = memory.pointer(*runtime, layout.runtime_interpreters);
+        self.candidate = memory.pointer(self.searched, layout.interpreter_threads);
+    }
+
+    /// Call until it gives [`Step::Done`], at most [`MAX_STEPS`] times.
+    #[inline(always)]
+    pub fn step(&mut self, memory: &mut impl Memory, frames: &mut Frames) -> Step {
+        if self.frame != 0 {
+            self.read_frame(memory, frames)
+        } else if self.searched != 0 {
+            self.search(memory);
+            Step::More
+        } else {
+            self.finish(Findings::WHOLE)
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, outcome: u16) -> Step {
+        self.findings.outcome = outcome;
+        Step::Done
+    }
+
+    /// Whether `state` is in its interpreter's list. A freed one keeps its thread id.
+    #[inline(always)]
+    fn is_linked(&self, memory: &mut impl Memory, state: u64) -> bool {
+        let layout = &self.interpreter.layout;
+        let link = match memory.pointer(state, layout.state_previous) {
+            0 => {
+                let interpreter = memory.pointer(state, layout.state_interpreter);
+                memory.pointer(interpreter, layout.interpreter_threads)
+            }
+            previous => memory.pointer(previous, layout.state_next),
+        };
+        link == state
+    }
+
+    #[inline(always)]
+    fn search(&mut self, memory: &mut impl Memory) {
+        let candidate = self.candidate;
+        if candidate == 0 {
+            let layout = &self.interpreter.layout;
+            self.searched = memory.pointer(self.searched, layout.interpreter_next);
+            self.candidate = memory.pointer(self.searched, layout.interpreter_threads);
+        } else if self.adopt(memory, candidate) {
+            self.searched = 0;
+        } else {
+            self.candidate = memory.pointer(candidate, self.interpreter.layout.state_next);
+        }
+    }
+
+    /// Takes `state` if it is this thread's, and says whether it has frames. One without may
+    /// not be the only one: a thread has a state in each interpreter that it has entered, and up
+    /// to 3.11 a new thread's state bears its creator's id at first.
+    #[inline(always)]
+    fn adopt(&mut self, memory: &mut impl Memory, state: u64) -> bool {
+        let Interpreter { runtime, layout } = &self.interpreter;
+        if memory.pointer(state, layout.state_thread_id) != self.thread_pointer {
+            return false;
+        }
+        self.state = state;
+        self.findings.holds_gil |= u16::from(layout.holds_gil(memory, *runtime, state));
+        let frame = layout.current_frame(memory, state);
+        // Where there are placeholders, the outermost frame is one.
+        let idle = frame == 0
+            || layout.frame_owner != ABSENT && memory.pointer(frame, layout.frame_previous) == 0;
+        if idle {
+            return false;
+        }
+        self.frame = frame;
+        self.cframe = memory.pointer(state, layout.state_frame);
+        true
+    }
+
+    #[inline(always)]
+    fn read_frame(&mut self, memory: &mut impl Memory, frames: &mut Frames) -> Step {
+        let layout = &self.interpreter.layout;
+        let (address, count) = (self.frame, self.findings.frames as usize);
+        if !self.object.load(memory, address, layout.frame_size) {
+            return self.finish(Findings::TORN);
+        }
+        let previous = self.object.word(layout.frame_previous);
+        self.frame = previous;
+
+        let mut anchor = 0;
+        if layout.frame_owner != ABSENT {
+            if self.object.byte(layout.frame_owner) >= Layout::FIRST_PLACEHOLDER_OWNER {
+                let callee = &mut frames[count.wrapping_sub(1) % MAX_FRAMES];
+                if count != 0 && callee.anchor == 0 {
+                    callee.anchor = address;
+                }
+                return Step::More;
+            }
+            if previous == 0 {
+                return self.finish(Findings::TORN);
+            }
+        } else if layout.frame_is_entry != ABSENT {
+            if self.object.byte(layout.frame_is_entry) != 0 {
+                anchor = self.cframe;
+                self.cframe = memory.pointer(anchor, layout.cframe_previous);
+                // A new `_PyCFrame` is published before its frame pointer is set.
+                if memory.pointer(self.cframe, layout.cframe_frame) != previous {
+                    return self.finish(Findings::TORN);
+                }
+            } else if previous == 0 {
+                return self.finish(Findings::TORN);
+            }
+        }
+        if count >= MAX_FRAMES {
+            return self.finish(Findings::CUT);
+        }
+
+        let code = self.object.word(layout.frame_code) & !Layout::POINTER_TAGS;
+        if count == 0 || code != self.code.address() {
+            if !self.code.load(memory, layout, code) {
+                return self.finish(Findings::TORN);
+            }
+            // `PyCode_Type` may have no symbol, but all frames must agree on it.
+            let code_type = self.code.word(layout.object_type);
+            if count != 0 && code_type != self.code_type {
+                return self.finish(Findings::TORN);
+            }
+            self.code_type = code_type;
+            self.code_key = self.code.identify(memory, layout, self.image).key;
+        }
+        frames[count % MAX_FRAMES] = Frame {
+            code,
+            key: self.code_key,
+            anchor,
+            position: self.position(memory),
+        };
+        self.findings.frames = count as u32 + 1;
+        Step::Frame
+    }
+
+    #[inline(always)]
+    fn position(&self, memory: &mut impl Memory) -> i64 {
+        let layout = &self.interpreter.layout;
+        if layout.instruction_unit != 0 {
+            let index = self.object.int(layout.frame_instruction) as i32;
+            return i64::from(index).wrapping_mul(layout.instruction_unit.into());
+        }
+        let bytecode = if layout.frame_bytecode_copy == ABSENT {
+            self.code
+                .address()
+                .wrapping_add(layout.code_bytecode.into())
+        } else {
+            let copy = self.object.int(layout.frame_bytecode_copy).wrapping_mul(8);
+            let copies = self.code.word(layout.code_bytecode_copies);
+            memory.pointer(copies, copy.wrapping_add(Layout::BYTECODE_COPIES_ENTRIES))
+        };
+        self.object
+            .word(layout.frame_instruction)
+            .wrapping_sub(bytecode) as i64
+    }
+}
