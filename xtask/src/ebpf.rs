@@ -82,6 +82,7 @@ fn cargo_for_bpf(subcommand: &str) -> Result<Command> {
     let mut flags = vec![
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Clink-arg=--btf".to_owned(),
+        format!("--remap-path-prefix={}=.", checkout().display()),
         format!("--remap-path-prefix={}=library", library.display()),
     ];
     for registry in registries()? {

@@ -12,7 +12,7 @@ use iced_x86::{Code, ConditionCode, Mnemonic, OpKind, Register};
 
 use super::{CALLEE_SAVED, Instruction};
 use crate::probes::code::Flow;
-use crate::probes::elf::Elf;
+use crate::target::elf::Elf;
 
 const MOST_CASES: u64 = 4096;
 
