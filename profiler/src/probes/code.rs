@@ -67,9 +67,10 @@ impl<'a> Code<'a> {
         Instruction::decode(self.file.code(address)?, address)
     }
 
-    /// Whether the loader binds a function of this name for the file.
-    pub fn imports(&self, name: &str) -> bool {
-        self.bindings.values().any(|it| it.name == name.as_bytes())
+    /// The names that the loader binds for the file, and that it does not define itself.
+    pub fn imports(&self) -> FxHashSet<&'a [u8]> {
+        let foreign = self.bindings.values().filter(|it| it.own.is_none());
+        foreign.map(|it| it.name).collect()
     }
 
     /// The named function that `target` stands for, if it is a slot or a linkage stub.

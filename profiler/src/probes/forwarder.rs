@@ -1,14 +1,15 @@
 //! Tells a library that implements an API from one that only passes calls on to another.
 //!
 //! An interposer or ABI shim exports the same names as the library behind it, so probing both
-//! would count each call twice. Those names being its own, it has to find the real functions with
-//! `dlsym` and call them through pointers. Real libraries do both as well, for their plug-ins, and
-//! are known by exports that are no part of the API.
+//! would count each call twice. It reaches the real functions in one of two ways: it imports them,
+//! as another variant or version, or it finds them with `dlsym` and calls through pointers. Real
+//! libraries do the latter too, for their plug-ins, and are known by exports beyond the API.
 
 use rustc_hash::FxHashSet;
 
 use super::code::{Code, Flow, Target};
 use super::graph::Graph;
+use super::table::Function;
 use crate::model::Api;
 
 /// How many functions are searched for a call through a pointer.
@@ -25,12 +26,21 @@ pub fn internals(api: Api) -> &'static [&'static str] {
     }
 }
 
-/// Whether the functions at `starts` may call what the file has looked up by name.
-pub fn forwards(code: &mut Code, starts: impl Iterator<Item = u64>) -> bool {
-    if !code.imports("dlsym") && !code.imports("dlvsym") {
-        return false;
-    }
-    let mut functions: Vec<u64> = starts.collect();
+/// Whether the functions at `starts` may pass their calls on to another file's `rows`.
+pub fn forwards<'t>(
+    code: &mut Code,
+    starts: Vec<u64>,
+    rows: impl Iterator<Item = &'t Function>,
+) -> bool {
+    let imports = code.imports();
+    let is_imported = |name: &&str| imports.contains(name.as_bytes());
+    let mut names = rows.flat_map(|row| row.symbols.iter().chain([&row.name]));
+    names.any(is_imported)
+        || (["dlsym", "dlvsym"].iter().any(is_imported) && calls_a_pointer(code, starts))
+}
+
+/// Whether one of `functions`, or of their callees, calls what the loader has not bound.
+fn calls_a_pointer(code: &mut Code, mut functions: Vec<u64>) -> bool {
     for index in 0..MOST_FUNCTIONS {
         let Some(&start) = functions.get(index) else {
             break;
@@ -45,7 +55,7 @@ pub fn forwards(code: &mut Code, starts: impl Iterator<Item = u64>) -> bool {
                 _ => continue,
             };
             let callee = match (code.binding(target), target) {
-                (Some(binding), _) => binding.function,
+                (Some(binding), _) => binding.function(),
                 (None, Target::Direct(callee)) => Some(callee),
                 (None, Target::Slot(_) | Target::Computed) => return true,
             };

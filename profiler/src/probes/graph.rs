@@ -109,7 +109,7 @@ impl<'a> Graph<'a> {
             Flow::Next => Some(vec![instruction.end()]),
             Flow::Branch(to) => Some(vec![instruction.end(), to]),
             Flow::Jump(Target::Direct(to)) => Some(vec![to]),
-            Flow::Jump(slot @ Target::Slot(_)) => Some(vec![code.binding(slot)?.function?]),
+            Flow::Jump(slot @ Target::Slot(_)) => Some(vec![code.binding(slot)?.function()?]),
             Flow::Jump(Target::Computed) => {
                 let mut path = vec![instruction];
                 path.extend(self.path_back(parent));

@@ -12,6 +12,8 @@ mod graph;
 mod plan;
 mod symtab;
 mod table;
+#[cfg(test)]
+mod tests;
 mod x86_64;
 
 pub use foresee::foresee;

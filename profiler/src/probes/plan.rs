@@ -14,7 +14,7 @@ use super::entry::{self, Refusal};
 use super::forwarder;
 use super::graph::Graph;
 use super::symtab::StaticMpi;
-use super::table::{Function, Role, TABLE};
+use super::table::{Role, TABLE};
 use crate::model::{Api, FileOffset};
 use crate::target::elf::{Elf, Symbol};
 
@@ -59,19 +59,15 @@ pub struct Skipped {
     pub reason: String,
 }
 
-/// Where to probe the file with these bytes. `None`, after a few look-ups in its hash table, if it
-/// implements no function of `apis`.
-pub fn plan(elf: &[u8], apis: &[Api]) -> Option<Plan> {
-    plan_table(elf, TABLE, apis)
-}
-
 /// One symbol of a row.
 struct Variant {
     row: usize,
     symbol: Symbol,
 }
 
-pub(super) fn plan_table(elf: &[u8], table: &[Function], apis: &[Api]) -> Option<Plan> {
+/// Where to probe the file with these bytes. `None`, after a few look-ups in its hash table, if it
+/// implements no function of `apis`.
+pub fn plan(elf: &[u8], apis: &[Api]) -> Option<Plan> {
     let file = Elf::parse(elf)?;
     let linked_in = (file.is_program() && apis.contains(&Api::Mpi))
         .then(|| StaticMpi::read(&file))
@@ -82,7 +78,7 @@ pub(super) fn plan_table(elf: &[u8], table: &[Function], apis: &[Api]) -> Option
     };
 
     let mut variants = Vec::new();
-    for (row, function) in table.iter().enumerate() {
+    for (row, function) in TABLE.iter().enumerate() {
         if apis.contains(&function.api) {
             let symbols = function
                 .symbols
@@ -100,19 +96,20 @@ pub(super) fn plan_table(elf: &[u8], table: &[Function], apis: &[Api]) -> Option
     let mut code = Code::new(&file, extents);
     let mut implemented = Vec::from(Api::ALL);
     implemented.retain(|&api| {
-        let own = variants.iter().filter(|it| table[it.row].api == api);
-        let mut starts = own.map(|it| it.symbol.address).peekable();
+        let own = variants.iter().filter(|it| TABLE[it.row].api == api);
+        let starts: Vec<u64> = own.map(|it| it.symbol.address).collect();
+        let rows = TABLE.iter().filter(|row| row.api == api);
         let mut internals = forwarder::internals(api).iter();
-        starts.peek().is_some()
+        !starts.is_empty()
             && (internals.any(|name| !find(api, name).is_empty())
-                || !forwarder::forwards(&mut code, starts))
+                || !forwarder::forwards(&mut code, starts, rows))
     });
-    variants.retain(|it| implemented.contains(&table[it.row].api));
+    variants.retain(|it| implemented.contains(&TABLE[it.row].api));
     if variants.is_empty() {
         return None;
     }
 
-    let (sites, skipped) = choose_sites(&mut code, table, &variants);
+    let (sites, skipped) = choose_sites(&mut code, &variants);
     let text = if file.is_program() {
         linked_in.and_then(|it| it.text(&file)).unwrap_or_default()
     } else {
@@ -126,12 +123,8 @@ pub(super) fn plan_table(elf: &[u8], table: &[Function], apis: &[Api]) -> Option
     })
 }
 
-fn choose_sites(
-    code: &mut Code,
-    table: &[Function],
-    variants: &[Variant],
-) -> (Vec<Site>, Vec<Skipped>) {
-    let is_timed = |variant: &&Variant| table[variant.row].role == Role::Timed;
+fn choose_sites(code: &mut Code, variants: &[Variant]) -> (Vec<Site>, Vec<Skipped>) {
+    let is_timed = |variant: &&Variant| TABLE[variant.row].role == Role::Timed;
     let address = |variant: &Variant| variant.symbol.address;
     let starts: FxHashSet<u64> = variants.iter().map(address).collect();
     let counted: FxHashSet<u64> = variants.iter().filter(is_timed).map(address).collect();
@@ -147,8 +140,8 @@ fn choose_sites(
     let mut refused = BTreeMap::new();
     for (variant, graph) in variants.iter().zip(&graphs) {
         let row = variant.row;
-        let entry = check(table, variant, variants, graph)
-            .and_then(|()| entry::choose(code, graph, &starts));
+        let entry =
+            check(variant, variants, graph).and_then(|()| entry::choose(code, graph, &starts));
         let entry = entry.unwrap_or_else(|refusal| {
             refused.entry(row).or_insert(refusal);
             None
@@ -175,19 +168,14 @@ fn choose_sites(
 }
 
 /// Refuses a symbol that is no plain function, or whose calls would be taken for another row's.
-fn check(
-    table: &[Function],
-    variant: &Variant,
-    all: &[Variant],
-    graph: &Graph,
-) -> Result<(), Refusal> {
+fn check(variant: &Variant, all: &[Variant], graph: &Graph) -> Result<(), Refusal> {
     match variant.symbol.kind {
         STT_FUNC => {}
         STT_GNU_IFUNC => return Err(Refusal::Indirect),
         _ => return Err(Refusal::NoCode),
     }
     for other in all.iter().filter(|it| it.row != variant.row) {
-        let name = table[other.row].name;
+        let name = TABLE[other.row].name;
         if other.symbol.address == variant.symbol.address {
             return Err(Refusal::Shares(name));
         }

@@ -44,8 +44,15 @@ impl Symbol {
 #[derive(Clone, Copy)]
 pub struct Binding<'a> {
     pub name: &'a [u8],
-    /// The file's own function of that name, which is used unless another file interposes.
-    pub function: Option<u64>,
+    /// The file's own symbol of that name, which is used unless another file interposes.
+    pub own: Option<Symbol>,
+}
+
+impl Binding<'_> {
+    /// Where the code is, if it is a plain function of this file.
+    pub fn function(&self) -> Option<u64> {
+        (self.own.filter(|it| it.kind == elf::STT_FUNC)).map(|it| it.address)
+    }
 }
 
 pub struct Elf<'a> {
@@ -214,10 +221,8 @@ impl<'a> Elf<'a> {
             .filter(|it| SLOT_RELOCATIONS.contains(&it.r_type(LE, false)))
             .filter_map(|it| {
                 let (name, entry) = self.symbol(it.r_sym(LE, false))?;
-                let function = Symbol::defined_by(entry)
-                    .filter(|symbol| symbol.kind == elf::STT_FUNC)
-                    .map(|symbol| symbol.address);
-                Some((it.r_offset.get(LE), Binding { name, function }))
+                let own = Symbol::defined_by(entry);
+                Some((it.r_offset.get(LE), Binding { name, own }))
             })
     }
 }
