@@ -7,6 +7,8 @@ mod capture_options;
 mod console;
 mod export;
 mod failure;
+mod input;
+mod output;
 mod quote;
 mod record;
 mod report;
