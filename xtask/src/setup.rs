@@ -27,6 +27,7 @@ const DEBIAN: &[&str] = &[
     "python3-dev",
     "python3-venv",
     "sudo",
+    "tmux",
     "util-linux",
 ];
 
