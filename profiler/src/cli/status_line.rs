@@ -27,6 +27,9 @@ const CLEAR_BELOW: &str = "\x1b[J";
 
 pub struct StatusLine {
     shown: Option<Shown>,
+    /// A program took the terminal while the status was shown. If it went to the alternate screen,
+    /// the status is still on the main one.
+    overtaken: bool,
 }
 
 struct Shown {
@@ -41,7 +44,10 @@ impl StatusLine {
     /// `None` unless standard error is a terminal that can move its cursor.
     pub fn new() -> Option<StatusLine> {
         let dumb = env::var_os("TERM").is_some_and(|name| name == "dumb");
-        (!dumb && stderr().is_terminal()).then_some(StatusLine { shown: None })
+        (!dumb && stderr().is_terminal()).then_some(StatusLine {
+            shown: None,
+            overtaken: false,
+        })
     }
 
     /// `text` must be printable ASCII.
@@ -49,8 +55,10 @@ impl StatusLine {
         let size = terminal_size_of(stderr()).map_or((80, 24), |(Width(w), Height(h))| (w, h));
         let (columns, rows) = size;
         if rows < 3 || !is_free() {
+            self.overtaken |= self.shown.is_some();
             return self.hide();
         }
+        self.tidy();
         let region = format!("{MAKE_ROOM}{SAVE}\x1b[1;{}r{RESTORE}", rows - 1);
         let prepare = match &mut self.shown {
             Some(shown) if shown.size == size => String::new(),
@@ -78,6 +86,14 @@ impl StatusLine {
             let _ = shown.keeper.shutdown(Shutdown::Write);
             let _ = shown.keeper.set_read_timeout(Some(Duration::from_secs(1)));
             let _ = shown.keeper.read(&mut [0]);
+        }
+        self.tidy();
+    }
+
+    fn tidy(&mut self) {
+        if self.overtaken && is_free() {
+            self.overtaken = false;
+            write(CLEAR_BELOW);
         }
     }
 }

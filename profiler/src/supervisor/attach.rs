@@ -61,8 +61,11 @@ pub fn attach(
     while !interrupted {
         match session.wait() {
             Wake::Ended { whole } => return Ok(whole),
+            Wake::Tick => {}
             Wake::Signal(received) => {
-                session.observer().pause();
+                if received.signal == libc::SIGTSTP {
+                    session.observer().pause();
+                }
                 interrupted = obey(received).is_some();
             }
         }

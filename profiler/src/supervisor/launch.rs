@@ -44,6 +44,9 @@ fn spawn_capture(socket: UnixStream) -> io::Result<Child> {
     command
         .arg0("xprof")
         .arg("capture")
+        // These are meant for the job.
+        .env_remove("LD_PRELOAD")
+        .env_remove("LD_AUDIT")
         .stdin(OwnedFd::from(socket))
         .stdout(Stdio::null())
         .stderr(Stdio::null());

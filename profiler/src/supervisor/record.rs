@@ -84,8 +84,9 @@ fn supervise(job: Pid, session: &mut Session, relay: &mut Relay) -> Exit {
                 relay.job_stopped(signal);
             }
         }
-        if let Wake::Signal(received) = session.wait() {
-            relay.pass_on(received);
+        match session.wait() {
+            Wake::Signal(received) => relay.pass_on(received),
+            Wake::Tick | Wake::Ended { .. } => relay.check_children(),
         }
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use libc::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
 use nix::unistd::{Pid, getpgid, getpgrp, getpid, getppid, tcgetpgrp, tcsetpgrp};
+use procfs::process::Process;
 
 use super::Error;
 use super::session::TERMINATING;
@@ -108,8 +109,8 @@ impl Relay {
 
     /// Stops as the job has, so that a shell takes the terminal back. Returns when continued.
     pub fn job_stopped(&mut self, signal: c_int) {
-        if matches!(signal, SIGTTIN | SIGTTOU) && self.job_leads_for_us() && self.lend_terminal() {
-            return signal::send(Pid::from_raw(-self.job.as_raw()), SIGCONT);
+        if wants_terminal(signal) && self.job_leads_for_us() && self.lend_terminal() {
+            return;
         }
         let watched = self.witness.as_mut().is_some_and(Witness::watch);
         // Unwatched, only job control can be trusted to continue the supervisor too.
@@ -122,12 +123,37 @@ impl Relay {
         }
     }
 
-    /// Makes the job's group the terminal's foreground, if this one is.
-    fn lend_terminal(&self) -> bool {
-        File::open("/dev/tty").is_ok_and(|terminal| {
-            tcgetpgrp(&terminal) == Ok(getpgrp()) && tcsetpgrp(&terminal, self.job).is_ok()
-        })
+    /// `timeout` ignores the signals that stop a background group, so only its child shows that
+    /// the group wants the terminal.
+    pub fn check_children(&self) {
+        if !self.job_leads_for_us() {
+            return;
+        }
+        let job = self.job.as_raw();
+        let children = Process::new(job).and_then(|job| job.task_main_thread()?.children());
+        let children = children.into_iter().flatten();
+        let mut stats = children.filter_map(|pid| Process::new(pid as i32).ok()?.stat().ok());
+        // The exit code of a stopped process is the signal that stopped it.
+        if stats.any(|s| s.state == 'T' && s.pgrp == job && s.exit_code.is_some_and(wants_terminal))
+        {
+            self.lend_terminal();
+        }
     }
+
+    /// If this group is the terminal's foreground, lets the job's group go on in its place.
+    fn lend_terminal(&self) -> bool {
+        let lent = File::open("/dev/tty").is_ok_and(|terminal| {
+            tcgetpgrp(&terminal) == Ok(getpgrp()) && tcsetpgrp(&terminal, self.job).is_ok()
+        });
+        if lent {
+            signal::send(Pid::from_raw(-self.job.as_raw()), SIGCONT);
+        }
+        lent
+    }
+}
+
+fn wants_terminal(stop: c_int) -> bool {
+    matches!(stop, SIGTTIN | SIGTTOU)
 }
 
 /// A stop and a continue cancel each other, so the earlier must not be sent after the later.

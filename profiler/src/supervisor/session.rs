@@ -34,6 +34,7 @@ pub fn shed_root(request: &Request) -> Result<Option<Launched>, Error> {
 }
 
 pub enum Wake {
+    Tick,
     Signal(Received),
     /// The recording has ended, and the observer knows.
     Ended {
@@ -45,6 +46,7 @@ enum Event {
     Signal(Received),
     Report(Report),
     Closed,
+    Nothing,
     Timeout,
 }
 
@@ -91,7 +93,7 @@ impl<'a> Session<'a> {
                 Event::Report(Report::Refused(fault)) => {
                     return Err(fault.into_error(session.output.path()));
                 }
-                Event::Report(_) => {}
+                Event::Report(_) | Event::Nothing => {}
                 Event::Signal(received) => on_signal(received)?,
                 Event::Closed => return Err(session.lost()),
                 Event::Timeout => return Err(session.give_up()),
@@ -118,17 +120,14 @@ impl<'a> Session<'a> {
         self.observer
     }
 
-    /// Passes the capture's reports on until a signal comes or the recording ends.
+    /// Waits for a signal or a report, which is passed on, but for no more than a second.
     pub fn wait(&mut self) -> Wake {
-        loop {
-            match self.next(None) {
-                Event::Signal(received) => return Wake::Signal(received),
-                event => {
-                    if let Some(whole) = self.conclude(event) {
-                        return Wake::Ended { whole };
-                    }
-                }
-            }
+        match self.next(None) {
+            Event::Signal(received) => Wake::Signal(received),
+            event => match self.conclude(event) {
+                Some(whole) => Wake::Ended { whole },
+                None => Wake::Tick,
+            },
         }
     }
 
@@ -174,7 +173,7 @@ impl<'a> Session<'a> {
             },
             Event::Closed => Ending::Cut(self.lost()),
             Event::Timeout => Ending::Cut(self.give_up()),
-            Event::Report(_) | Event::Signal(_) => return None,
+            Event::Report(_) | Event::Signal(_) | Event::Nothing => return None,
         };
         self.recording.then(|| self.end(ending))
     }
@@ -218,8 +217,10 @@ impl<'a> Session<'a> {
             }
             sources.extend(self.channel.as_ref().map(AsFd::as_fd));
             let Some(left) = &mut left else {
-                readable(&sources, Duration::MAX);
-                continue;
+                if readable(&sources, HEARTBEAT) {
+                    continue;
+                }
+                return Event::Nothing;
             };
             if left.is_zero() || self.silent >= SILENCE {
                 return Event::Timeout;

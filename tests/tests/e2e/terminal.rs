@@ -1,9 +1,9 @@
-//! `record` in an interactive shell, on a real terminal emulator.
+//! `record` and `attach` in an interactive shell, on a real terminal emulator.
 
 use std::path::PathBuf;
 use std::process::Command;
 
-use xprof_tests::{Finished, Outcome, Skip, Suite, Test, program, wait_until};
+use xprof_tests::{Finished, Job, Outcome, Skip, Suite, Test, program, wait_until};
 
 use crate::processes::{kill, state_of, status_field};
 
@@ -14,6 +14,7 @@ pub fn add(suite: &mut Suite) {
     });
     suite.test("a_job_in_its_own_group_can_read", own_group);
     suite.test("the_status_stays_out_of_the_jobs_output", status_line);
+    suite.test("attach_shows_its_status_until_ctrl_c", attach);
     suite.test("kill_9_leaves_the_terminal_as_it_was", kill_9);
 }
 
@@ -142,6 +143,12 @@ fn own_group(t: &Test) -> Outcome {
     terminal.wait_for("ready");
     terminal.enter("typed");
     terminal.wait_for("read:typed");
+
+    terminal.wait_for_prompt();
+    terminal.enter(&format!("xprof record -- timeout 600 {ECHO}"));
+    terminal.wait_for("pid ");
+    terminal.enter("more");
+    terminal.wait_for("read:more");
     Ok(())
 }
 
@@ -161,6 +168,23 @@ fn status_line(t: &Test) -> Outcome {
         .collect();
     assert!(terminal.text().contains(&expected));
     assert!(terminal.is_as_it_was());
+    Ok(())
+}
+
+fn attach(t: &Test) -> Outcome {
+    let terminal = Terminal::open(t, false)?;
+    let job = Job::spawn(&mut Command::new("cat"));
+    terminal.enter(&format!("xprof attach {}", job.pid()));
+    terminal.wait_for(STATUS);
+    terminal.press("C-z");
+    terminal.wait_for("[1]+  Stopped");
+    assert!(terminal.is_as_it_was());
+    terminal.enter("fg; echo status $?");
+    terminal.wait_for(STATUS);
+    terminal.press("C-c");
+    assert_eq!(terminal.wait_for("status "), "0");
+    assert!(terminal.is_as_it_was());
+    job.wait().succeeded();
     Ok(())
 }
 
