@@ -14,6 +14,7 @@ use super::{advice, quote};
 use crate::model::EndReason;
 use crate::pipeline::Status;
 use crate::supervisor::{Ending, Observer};
+use crate::views::counted;
 
 /// A job that is over at once, or takes the whole screen, has done so by then.
 const STATUS_DELAY: Duration = Duration::from_millis(700);
@@ -67,7 +68,7 @@ impl Console {
             totals(status)
         ));
         if !self.attached && status.live_processes > 0 {
-            let live = count(status.live_processes, "process", "processes");
+            let live = counted(status.live_processes as usize, "process");
             self.say(match reason {
                 EndReason::JobEnded => format!("the command has ended; {live} of it ran on"),
                 _ => "the recording has ended; the job runs on".to_owned(),
@@ -151,19 +152,15 @@ fn is_writable(millis: u16) -> bool {
 
 fn totals(status: &Status) -> String {
     let mut parts = vec![
-        count(status.processes, "process", "processes"),
-        count(status.samples, "sample", "samples"),
+        counted(status.processes as usize, "process"),
+        counted(status.samples as usize, "sample"),
     ];
     if status.lost > 0 {
         parts.push(format!("{} lost", status.lost));
     }
     if status.calls > 0 {
-        parts.push(count(status.calls, "probed call", "probed calls"));
+        parts.push(counted(status.calls as usize, "probed call"));
     }
     parts.push(indicatif::DecimalBytes(status.bytes).to_string());
     parts.join(", ")
-}
-
-fn count(number: u64, one: &str, many: &str) -> String {
-    format!("{number} {}", if number == 1 { one } else { many })
 }

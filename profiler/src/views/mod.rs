@@ -10,4 +10,4 @@ pub mod text;
 mod words;
 
 pub use escape::printable;
-pub use words::{frame_text, listed};
+pub use words::{counted, frame_text, listed};
