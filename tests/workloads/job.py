@@ -18,3 +18,12 @@ def result(**figures):
     """Prints a line of figures, in one write so that processes do not mix theirs."""
     figures.update(pid=os.getpid(), uid=os.getuid(), token=os.environ.get("JOB_TOKEN"))
     os.write(1, ("result " + json.dumps(figures) + "\n").encode())
+
+
+def spin(seconds):
+    """Uses this much CPU time, and gives how much it really was."""
+    start = time.thread_time()
+    while time.thread_time() - start < seconds:
+        for _ in range(10_000):
+            pass
+    return time.thread_time() - start

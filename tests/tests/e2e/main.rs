@@ -4,11 +4,20 @@ use std::process::ExitCode;
 
 use xprof_tests::Suite;
 
+mod clock;
 mod failures;
 mod harness;
+mod install;
+mod interpreters;
+mod life_cycle;
+mod native_stacks;
 mod processes;
+mod python_stacks;
+mod readers;
+mod real_jobs;
 mod sudo;
 mod terminal;
+mod threads;
 mod wrapper;
 
 fn main() -> ExitCode {
@@ -18,5 +27,13 @@ fn main() -> ExitCode {
     suite.topic("terminal", terminal::add);
     suite.topic("failures", failures::add);
     suite.topic("sudo", sudo::add);
+    suite.topic("interpreters", interpreters::add);
+    suite.topic("real_jobs", real_jobs::add);
+    suite.topic("python_stacks", python_stacks::add);
+    suite.topic("native_stacks", native_stacks::add);
+    suite.topic("threads", threads::add);
+    suite.topic("life_cycle", life_cycle::add);
+    suite.topic("readers", readers::add);
+    suite.topic("install", install::add);
     suite.run()
 }
