@@ -1,13 +1,17 @@
 //! `cargo xtask`: the tasks of a developer. Each installs what it needs.
 
 mod apt;
+mod bench;
 mod cache;
 mod command;
 mod conda;
 mod ebpf;
+mod initramfs;
+mod lint;
 mod setup;
 mod test;
 mod venv;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -21,6 +25,12 @@ enum Task {
     Ebpf(ebpf::Options),
     /// Install what the tests need, and run them
     Test(test::Options),
+    /// Check formatting, and run clippy, ruff and mypy
+    Lint,
+    /// Run xprof on an old Debian kernel under QEMU
+    Vm(vm::Options),
+    /// Measure what xprof, py-spy and Austin cost
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
@@ -29,6 +39,9 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::Lint => lint::run(),
+        Task::Vm(options) => vm::run(&options),
+        Task::Bench(options) => bench::run(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -13,8 +13,9 @@ use crate::command::{self, as_root, cargo, checkout};
 use crate::setup;
 
 /// What the end-to-end tests keep of our environment under sudo.
-const KEPT: [&str; 8] = [
-    "CARGO",
+const KEPT: [&str; 9] = [
+    "CARGO_HOME",
+    "RUSTUP_HOME",
     "CI",
     "PATH",
     "PYENV_ROOT",
