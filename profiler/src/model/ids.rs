@@ -1,7 +1,10 @@
 //! Numbers that must not be mixed up.
 
 use std::fmt;
+use std::ops::Add;
 use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty), $format:literal) => {
@@ -55,8 +58,23 @@ number!(
 );
 
 impl Time {
+    pub fn now() -> Time {
+        // This clock cannot fail.
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from);
+        Time::default() + now
+    }
+
     /// How long after `earlier` this is; zero if it is not after it.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Time;
+
+    fn add(self, duration: Duration) -> Time {
+        let nanoseconds = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
+        Time(self.0.saturating_add(nanoseconds))
     }
 }

@@ -1,1 +1,103 @@
-//! Turns registers and memory into named stacks.
+//! Turns registers and memory into named stacks, and events into records.
+//!
+//! Nothing here reads a live process: a snapshot holds all that is needed.
+
+mod calls;
+mod debug_file;
+mod interleave;
+mod intern;
+mod modules;
+mod names;
+mod plumbing;
+mod stacks;
+mod symbols;
+mod unwind;
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use self::calls::Calls;
+use self::stacks::Stacks;
+use crate::capture::{Event, Purpose, Snapshot};
+use crate::model::{Activity, Record, Sample, ThreadId, Time};
+use crate::probes::TABLE;
+
+#[derive(Default)]
+pub struct Resolver {
+    stacks: Stacks,
+    calls: Calls,
+    /// Each thread's latest running and latest blocked sample.
+    latest: FxHashMap<(ThreadId, Activity), Sample>,
+}
+
+impl Resolver {
+    /// Appends what follows from `event`. Calls are held back until the next `Progress` record.
+    pub fn resolve(&mut self, event: Event, records: &mut Vec<Record>) {
+        match event {
+            Event::Record(record) => {
+                if let Record::Progress(time) = record {
+                    self.calls.flush(time, records);
+                    self.stacks.trim();
+                }
+                records.push(record);
+            }
+            Event::Stack(snapshot) => self.snapshot(&snapshot, records),
+            Event::Time {
+                time,
+                thread,
+                activity,
+                duration,
+                like,
+            } => records.extend(self.more_time(time, (thread, like), activity, duration)),
+            Event::Calls(batch) => {
+                let name = TABLE[batch.row].name;
+                (self.calls).add(batch, || self.stacks.unknown_caller(name, records));
+            }
+            Event::PlaceClosed(place) => self.calls.close(place),
+            Event::ThreadClosed(thread) => {
+                self.latest.remove(&(thread, Activity::Running));
+                self.latest.remove(&(thread, Activity::Blocked));
+            }
+        }
+    }
+
+    fn snapshot(&mut self, snapshot: &Snapshot, records: &mut Vec<Record>) {
+        match snapshot.purpose {
+            Purpose::Call(place, row) => {
+                let (stack, _) = self.stacks.name(snapshot, Some(TABLE[row].name), records);
+                self.calls.locate(place, stack);
+            }
+            Purpose::Time(activity, duration) => {
+                let (stack, unwound) = self.stacks.name(snapshot, None, records);
+                let sample = Sample {
+                    time: snapshot.time,
+                    thread: snapshot.thread,
+                    stack,
+                    activity,
+                    duration,
+                    holds_gil: snapshot.python.holds_gil,
+                    unwound: Some(unwound),
+                };
+                self.latest.insert((sample.thread, activity), sample);
+                records.push(Record::Sample(sample));
+            }
+        }
+    }
+
+    fn more_time(
+        &self,
+        time: Time,
+        like: (ThreadId, Activity),
+        activity: Activity,
+        duration: Duration,
+    ) -> Option<Record> {
+        Some(Record::Sample(Sample {
+            time,
+            activity,
+            duration,
+            unwound: None,
+            ..*self.latest.get(&like)?
+        }))
+    }
+}

@@ -1,0 +1,216 @@
+//! Follows the job through its forks, execs and exits.
+
+use std::sync::Arc;
+
+use profiler_common::records::{Clocks, Kind, Task};
+
+use super::Capture;
+use super::links::{Cause, Probed};
+use super::python::Interpreters;
+use super::tree::{Process, Thread};
+use crate::capture::Event;
+use crate::capture::errands::Errands;
+use crate::capture::ledger::Ledger;
+use crate::model::{self, Activity, Exit, Pid, ProcessId, Record, ThreadId, Tid, Time};
+
+impl Capture {
+    /// A task that was found at the start, or forked since.
+    pub(super) fn task_began(&mut self, task: &Task) {
+        let (pid, time) = (Pid(task.pid), Time(task.time));
+        let is_forked = task.kind == Kind::FORK
+            && task.pid == task.tid
+            && self.tree.live_pids.contains_key(&Pid(task.creator));
+        // What still goes by this task or this pid ended unseen.
+        let former = self.tree.live_pids.get(&pid).copied().filter(|_| is_forked);
+        if former.is_some() || self.tree.live_tasks.contains_key(&task.task) {
+            let is_stale = |it: &Thread| it.task == task.task || Some(it.record.process) == former;
+            let stale = self.tree.threads.iter().filter(|(_, it)| is_stale(it));
+            for serial in stale.map(|(&serial, _)| serial).collect::<Vec<_>>() {
+                self.thread_ended(serial, time, None);
+            }
+        }
+
+        let is_new = !self.tree.live_pids.contains_key(&pid);
+        if is_new {
+            self.add_process(task, is_forked);
+        }
+        let id = ThreadId(self.tree.threads_seen);
+        let Some(process) = self.tree.live_process(pid) else {
+            return;
+        };
+        process.live.push(Tid(task.tid));
+        let thread = Thread {
+            record: model::Thread {
+                id,
+                process: process.record.id,
+                tid: Tid(task.tid),
+                start: time,
+                name: thread_name(&task.name),
+            },
+            task: task.task,
+            ledger: Ledger::new(time, task.clocks),
+            sampled: None,
+            ended: None,
+        };
+        let is_held = process.held;
+        if !is_held {
+            thread.announce(&mut self.events);
+        }
+        self.tree.threads.insert(task.thread, thread);
+        self.tree.live_tasks.insert(task.task, task.thread);
+        self.tree.threads_seen += 1;
+        self.tree.roster_is_stale = true;
+
+        if is_new && is_forked {
+            self.replay_strays(pid, time);
+        } else if is_new && !is_held {
+            self.read_mappings(pid, Cause::Attach);
+        }
+    }
+
+    fn add_process(&mut self, task: &Task, is_forked: bool) {
+        let (id, pid) = (ProcessId(self.tree.processes_seen), Pid(task.pid));
+        let mut process = Process {
+            record: model::Process {
+                id,
+                pid,
+                ppid: Pid(task.ppid),
+                start: Time(task.time),
+                command: Vec::new(),
+                python: None,
+            },
+            held: self.held.take_if(|held| *held == pid).is_some(),
+            image: task.image,
+            space: Arc::default(),
+            python: Interpreters::default(),
+            probed: Probed::default(),
+            live: Vec::new(),
+        };
+        let mut inherited = Vec::new();
+        if is_forked && let Some(creator) = self.tree.live_process(Pid(task.creator)) {
+            process.record.command = creator.record.command.clone();
+            process.record.python = creator.record.python.clone();
+            process.space = creator.space.clone();
+            process.python = creator.python.inherited();
+            inherited = creator.probed.mapped();
+            // The kernel side copies this at the fork, but may not have had it yet.
+            if let Some(chosen) = &process.python.chosen {
+                self.kernel.set_interpreter(task.image, chosen.interpreter);
+            }
+        } else {
+            let path = format!("/proc/{}/cmdline", task.tid);
+            let arguments = self.errands.run(id, Errands::SHORT, || std::fs::read(path));
+            process.record.command = command(&arguments.and_then(Result::ok).unwrap_or_default());
+        }
+        process.announce(&mut self.events);
+        if is_forked || process.held {
+            (self.prober).begin(&mut process, inherited, &mut self.errands, &mut self.events);
+        }
+        self.tree.processes.insert(id, process);
+        self.tree.live_pids.insert(pid, id);
+        self.tree.processes_seen += 1;
+    }
+
+    pub(super) fn executed(&mut self, task: &Task, arguments: &[u8]) {
+        let Some((thread, process)) = self.tree.thread(task.thread) else {
+            return;
+        };
+        if std::mem::take(&mut process.held) {
+            process.record.start = Time(task.time);
+            thread.record.start = Time(task.time);
+            thread.ledger = Ledger::new(Time(task.time), task.clocks);
+        }
+        process.record.command = command(arguments);
+        process.announce(&mut self.events);
+        let took_over = thread.record.tid != Tid(task.tid);
+        thread.record.tid = Tid(task.tid);
+        thread.record.name = thread_name(&task.name);
+        thread.announce(&mut self.events);
+        process.live = vec![Tid(task.tid)];
+
+        let old = std::mem::replace(&mut process.image, task.image);
+        self.kernel.forget_interpreter(old);
+        if let Some(chosen) = &process.python.chosen {
+            self.kernel.set_interpreter(task.image, chosen.interpreter);
+        }
+        if took_over {
+            // Links belong to the first thread, and ended with it.
+            (self.prober).relink(
+                process,
+                Time(task.time),
+                &mut self.errands,
+                &mut self.events,
+            );
+        }
+        self.tree.roster_is_stale = true;
+    }
+
+    /// `exit` is the thread's last clocks and its process's wait status, if its end was seen.
+    pub(super) fn thread_ended(&mut self, serial: u64, time: Time, exit: Option<(Clocks, u32)>) {
+        let looked = self.looked.min(time);
+        let Some((thread, process)) = self.tree.thread(serial).filter(|it| it.0.ended.is_none())
+        else {
+            return;
+        };
+        thread.ended = Some(time);
+        process.live.retain(|&tid| tid != thread.record.tid);
+        let events = &mut self.events;
+        if !process.held {
+            if let Some((clocks, _)) = exit {
+                let blocked =
+                    thread.ledger.unchanged(looked) + thread.ledger.observe(time, clocks, false);
+                thread.charge(
+                    (Activity::Blocked, Activity::Blocked),
+                    time,
+                    blocked,
+                    events,
+                );
+                let delay = thread.ledger.take_delay(clocks.run_delay);
+                thread.charge((Activity::Runnable, Activity::Running), time, delay, events);
+            }
+            thread.settle(looked, events);
+            let thread = thread.record.id;
+            events.push(Event::Record(Record::ThreadEnd { thread, time }));
+        }
+
+        let (task, pid, is_last) = (thread.task, process.record.pid, process.live.is_empty());
+        if is_last {
+            if !process.held {
+                events.push(Event::Record(Record::ProcessEnd {
+                    process: process.record.id,
+                    time,
+                    exit: exit.map(|(_, status)| from_wait_status(status)),
+                }));
+            }
+            self.kernel.forget_interpreter(process.image);
+            self.prober.end(process);
+            process.python = Interpreters::default();
+            self.tree.live_pids.remove(&pid);
+        }
+        self.tree.live_tasks.remove(&task);
+        self.tree.roster_is_stale = true;
+    }
+}
+
+fn from_wait_status(status: u32) -> Exit {
+    match status & 0x7f {
+        0 => Exit::Code((status >> 8) as u8),
+        signal => Exit::Signal(signal as u8),
+    }
+}
+
+pub(super) fn thread_name(name: &[u8; 16]) -> String {
+    let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(name).into_owned()
+}
+
+/// From arguments that each end with a zero byte, as far as the kernel side would send them.
+fn command(arguments: &[u8]) -> Vec<String> {
+    let arguments = &arguments[..arguments.len().min(profiler_common::PAGE_SIZE)];
+    // A process that has renamed itself pads what is left with zeros.
+    let length = arguments.iter().rposition(|&byte| byte != 0);
+    let arguments = length.map(|last| arguments[..=last].split(|&byte| byte == 0));
+    (arguments.into_iter().flatten())
+        .map(|it| String::from_utf8_lossy(it).into_owned())
+        .collect()
+}

@@ -1,0 +1,130 @@
+//! Keeps each process's mappings, and acts on the interpreters and libraries in them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Capture;
+use super::inputs::Change;
+use super::links::Cause;
+use super::python::Interpreters;
+use crate::capture::errands::Errands;
+use crate::capture::files::Examined;
+use crate::model::{Pid, Time};
+use crate::target::{Backing, MappedRange, Mapping};
+
+/// A change in a process that is not followed, or whose fork has not been read yet: a preempted
+/// probe can hold up the ring.
+pub type Stray = (Time, Pid, Change);
+
+const STRAYS_KEPT: usize = 1024;
+const STRAYS_KEPT_FOR: Duration = Duration::from_secs(2);
+
+impl Capture {
+    pub(super) fn changed(&mut self, time: Time, pid: Pid, change: Change) {
+        let Some(process) = self.tree.live_process(pid) else {
+            let is_old = |it: &Stray| it.0 + STRAYS_KEPT_FOR < time;
+            while self.strays.len() >= STRAYS_KEPT || self.strays.front().is_some_and(is_old) {
+                self.strays.pop_front();
+            }
+            self.strays.push_back((time, pid, change));
+            return;
+        };
+        match change {
+            Change::Cleared => {
+                process.space = Arc::default();
+                process.python = Interpreters::default();
+                process.record.python = None;
+                process.probed.unmap_all();
+            }
+            Change::Mapped(_, range) if range.backing == Backing::Anonymous => {
+                self.add_mapping(pid, &range, None, Cause::Load(time));
+            }
+            Change::Mapped(thread, range) => {
+                let (files, asked) = (self.files.clone(), range.clone());
+                let open = move || files.mapped(&asked, thread);
+                let examined = self.errands.run(process.record.id, Errands::LONG, open);
+                self.add_mapping(pid, &range, examined.flatten(), Cause::Load(time));
+            }
+        }
+    }
+
+    pub(super) fn replay_strays(&mut self, pid: Pid, since: Time) {
+        let is_its = |it: &Stray| it.1 == pid && it.0 >= since;
+        if self.strays.back().is_some_and(|it| it.0 >= since) {
+            let its;
+            (its, self.strays) = self.strays.drain(..).partition(is_its);
+            for (time, pid, change) in its {
+                self.changed(time, pid, change);
+            }
+        }
+    }
+
+    /// Takes the mappings from `/proc`.
+    pub(super) fn read_mappings(&mut self, pid: Pid, cause: Cause) {
+        let Some(process) = self.tree.live_process(pid) else {
+            return;
+        };
+        let (id, thread) = (process.record.id, process.any_thread());
+        let ranges = (self.errands).run(id, Errands::LONG, move || MappedRange::all(thread));
+        let ranges = match ranges {
+            Some(Ok(ranges)) => ranges,
+            Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => return,
+            Some(Err(error)) => {
+                return self.note(format!(
+                    "The mappings of process {pid} cannot be read ({error}), so its stacks have \
+                     no names. Reading them takes root or CAP_SYS_PTRACE."
+                ));
+            }
+            None => {
+                return self.note(format!(
+                    "Process {pid} holds its memory lock, so its stacks have no names."
+                ));
+            }
+        };
+        for range in ranges {
+            let (files, asked) = (self.files.clone(), range.clone());
+            let examined =
+                (self.errands).run(id, Errands::LONG, move || files.mapped(&asked, thread));
+            self.add_mapping(pid, &range, examined.flatten(), cause);
+        }
+    }
+
+    fn add_mapping(&mut self, pid: Pid, range: &MappedRange, file: Option<Examined>, cause: Cause) {
+        let Some(process) = self.tree.live_process(pid) else {
+            return;
+        };
+        let mapping = Mapping::new(range, file.as_ref().map(|it| it.module.clone()));
+        Arc::make_mut(&mut process.space).insert(mapping);
+        let Some(file) = file else {
+            return;
+        };
+        (self.prober).mapped(process, &file, cause, &mut self.errands, &mut self.events);
+        let Some(python) = &file.module.python else {
+            return;
+        };
+        if let Err(reason) = python.build {
+            if process.record.python.is_none() {
+                process.record.python = python.version.clone();
+                process.announce(&mut self.events);
+            }
+            let version = python.version.as_deref().unwrap_or("of an unknown version");
+            self.note(format!(
+                "Python {version} in {} has native frames only: {reason}.",
+                file.module.path.display()
+            ));
+        } else {
+            self.choose_interpreter(pid);
+        }
+    }
+
+    pub(super) fn choose_interpreter(&mut self, pid: Pid) {
+        if let Some(process) = self.tree.live_process(pid)
+            && process.choose_interpreter(&mut self.errands)
+            && let Some(chosen) = &process.python.chosen
+        {
+            (self.kernel).set_interpreter(process.image, chosen.interpreter);
+            process.record.python = chosen.version.clone();
+            process.announce(&mut self.events);
+        }
+    }
+}

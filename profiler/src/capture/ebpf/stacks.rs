@@ -1,0 +1,228 @@
+//! Makes snapshots: of running threads from the kernel side's samples, and of blocked threads by
+//! reading their memory.
+
+use std::time::Duration;
+
+use profiler_common::python::{Findings, Frame, Interpreter};
+use profiler_common::records::{Context, Inspection, Kind};
+use profiler_common::{PAGE_SIZE, StackExtent};
+
+use super::Capture;
+use super::inputs::RawSample;
+use super::lifecycle::thread_name;
+use super::tree::Process;
+use crate::capture::errands::Errands;
+use crate::capture::{Event, Purpose, PythonStack, Snapshot};
+use crate::model::{Activity, Address, ProcessId, Time};
+use crate::target::python::Walker;
+use crate::target::{ProcessMemory, StackMemory};
+
+/// A thread that the clock has sampled this recently waits for a CPU where it runs, and any other
+/// where it wakes.
+const RECENTLY: Duration = Duration::from_millis(100);
+/// After this much blocked time without a stack that held still, the registers alone must do.
+const MOST_OWED: Duration = Duration::from_millis(100);
+/// How many threads one errand reads, so that the first has not moved on before it is checked.
+const THREADS_PER_ERRAND: usize = 32;
+
+/// A thread that has blocked anew.
+pub struct Blocked {
+    process: ProcessId,
+    serial: u64,
+    inspection: Inspection,
+}
+
+#[derive(Default)]
+struct Read {
+    stack: StackMemory,
+    findings: Findings,
+    frames: Vec<Frame>,
+}
+
+impl Capture {
+    pub(super) fn sampled(&mut self, sample: RawSample) {
+        let RawSample {
+            head,
+            frames,
+            stack,
+        } = sample;
+        let (time, is_call) = (Time(head.time), head.kind == Kind::CALL);
+        let Some((thread, process)) = self.tree.thread(head.thread) else {
+            self.losses.lost += u64::from(!is_call);
+            return;
+        };
+        if process.held {
+            return;
+        }
+        let python = match head.context.flags & (Context::IN_EXEC | Context::EXITING) {
+            0 => process.name_frames(head.python, &frames, &mut self.errands),
+            _ => Some(PythonStack::default()),
+        };
+        let Some(python) = python else {
+            // The call stays counted, under the stack of another from the same place.
+            self.losses.rejected += u64::from(!is_call);
+            return;
+        };
+        let snapshot = |purpose| {
+            Event::Stack(Box::new(Snapshot {
+                time,
+                thread: thread.record.id,
+                purpose,
+                generated: generated_code(process, &head.context, &mut self.errands),
+                context: head.context,
+                stack,
+                space: process.space.clone(),
+                python,
+            }))
+        };
+        if is_call {
+            let id = thread.record.id;
+            (self.calls).sampled(id, head.call_key, head.call, snapshot, &mut self.events);
+        } else {
+            (self.events).push(snapshot(Purpose::Time(Activity::Running, self.period)));
+            thread.sampled = Some(time);
+            let delay = thread.ledger.take_delay(head.run_delay);
+            thread.charge(
+                (Activity::Runnable, Activity::Running),
+                time,
+                delay,
+                &mut self.events,
+            );
+        }
+    }
+
+    /// Gives the thread back if its stack is to be read.
+    pub(super) fn inspected(&mut self, inspection: Inspection) -> Option<Blocked> {
+        let (serial, time) = (
+            *self.tree.live_tasks.get(&inspection.task)?,
+            Time(inspection.time),
+        );
+        if inspection.state == Inspection::GONE {
+            self.thread_ended(serial, time, None);
+            return None;
+        }
+        let thread = self.tree.threads.get_mut(&serial)?;
+        let name = thread_name(&inspection.name);
+        if name != thread.record.name {
+            thread.record.name = name;
+            thread.announce(&mut self.events);
+        }
+        let is_blocked = inspection.state == Inspection::BLOCKED;
+        let rest = thread.ledger.unchanged(self.looked.min(time))
+            + thread.ledger.observe(time, inspection.clocks, is_blocked);
+        thread.charge(
+            (Activity::Blocked, Activity::Blocked),
+            time,
+            rest,
+            &mut self.events,
+        );
+        is_blocked.then_some(Blocked {
+            process: thread.record.process,
+            serial,
+            inspection,
+        })
+    }
+
+    pub(super) fn read_blocked(&mut self, mut blocked: Vec<Blocked>) {
+        blocked.sort_by_key(|it| it.process);
+        let by_process = blocked.chunk_by(|a, b| a.process == b.process);
+        for threads in by_process.flat_map(|it| it.chunks(THREADS_PER_ERRAND)) {
+            let Some(process) = self.tree.processes.get(&threads[0].process) else {
+                continue;
+            };
+            let contexts = threads.iter().map(|it| it.inspection.context).collect();
+            let interpreter = process.python.chosen.as_ref().map(|it| it.interpreter);
+            let (memory, image) = (ProcessMemory::new(process.any_thread()), process.image);
+            let errand = move || read_threads(memory, interpreter, image, contexts);
+            let reads = self.errands.run(process.record.id, Errands::SHORT, errand);
+            let has_not_run = |Blocked { inspection, .. }: &Blocked| {
+                (self.kernel).has_not_run(inspection.task, inspection.clocks.switches)
+            };
+            let held_still: Vec<bool> = threads.iter().map(has_not_run).collect();
+            let mut reads = reads.into_iter().flatten();
+            for (thread, held_still) in threads.iter().zip(held_still) {
+                self.place(thread, reads.next().filter(|_| held_still), held_still);
+            }
+        }
+    }
+
+    /// Charges a blocked thread's time to its stack.
+    fn place(&mut self, blocked: &Blocked, read: Option<Read>, held_still: bool) {
+        let Some((thread, process)) = self.tree.thread(blocked.serial) else {
+            return;
+        };
+        // One that has run is looked at again, and its time waits for that.
+        if thread.ended.is_some() || !held_still && thread.ledger.owed() < MOST_OWED {
+            return;
+        }
+        let named = read.and_then(|read| {
+            let python = process.name_frames(read.findings, &read.frames, &mut self.errands)?;
+            Some((read.stack, python))
+        });
+        let (stack, python) = named.unwrap_or_default();
+        let Inspection {
+            time,
+            context,
+            clocks,
+            ..
+        } = blocked.inspection;
+        let time = Time(time);
+        self.events.push(Event::Stack(Box::new(Snapshot {
+            time,
+            thread: thread.record.id,
+            purpose: Purpose::Time(Activity::Blocked, thread.ledger.place()),
+            context,
+            stack,
+            space: process.space.clone(),
+            generated: None,
+            python,
+        })));
+        if thread.sampled.is_none_or(|it| it + RECENTLY < time) {
+            let delay = thread.ledger.take_delay(clocks.run_delay);
+            thread.charge(
+                (Activity::Runnable, Activity::Blocked),
+                time,
+                delay,
+                &mut self.events,
+            );
+        }
+    }
+}
+
+fn read_threads(
+    mut memory: ProcessMemory,
+    interpreter: Option<Interpreter>,
+    image: u64,
+    contexts: Vec<Context>,
+) -> Vec<Read> {
+    let mut walker = interpreter.map(|it| Walker::new(it, image));
+    let read = |it: Context| {
+        let extent = StackExtent::new(it.registers.rsp, it.start_stack, it.thread_pointer);
+        let walk = (walker.as_mut()).map(|walker| walker.walk(&mut memory, it.thread_pointer));
+        let (findings, frames) = walk.unwrap_or_default();
+        Read {
+            findings,
+            frames: frames.to_vec(),
+            stack: memory.stack(extent),
+        }
+    };
+    contexts.into_iter().map(read).collect()
+}
+
+/// Code that was made at run time has no unwind data, and the unwinder reads it instead.
+fn generated_code(
+    process: &Process,
+    context: &Context,
+    errands: &mut Errands,
+) -> Option<(Address, Vec<u8>)> {
+    const BEFORE: u64 = PAGE_SIZE as u64;
+    const AFTER: u64 = 8 * PAGE_SIZE as u64;
+    let at = context.registers.rip;
+    let mapping = process.space.find(Address(at));
+    let within = &mapping.filter(|it| it.module.is_none())?.addresses;
+    let start = Address(at.saturating_sub(BEFORE).max(within.start));
+    let length = (at.saturating_add(AFTER).min(within.end) - start.0) as usize;
+    let memory = ProcessMemory::new(process.any_thread());
+    let read = move || memory.bytes(start, length);
+    Some((start, errands.run(process.record.id, Errands::SHORT, read)?))
+}
