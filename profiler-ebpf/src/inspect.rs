@@ -64,9 +64,10 @@ extern "C" fn inspect_task(task: u64) -> u32 {
 }
 
 /// `has_not_run(task, switches)`: 1 if the task has not been on a CPU since it had that count.
-#[raw_tracepoint]
-fn has_not_run(context: RawTracePointContext) -> i32 {
-    let task = Task(context.arg(0));
-    let switches: u64 = context.arg(1);
+/// aya's macro for such programs would drop the result.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+extern "C" fn has_not_run(&[task, switches]: &[u64; 2]) -> i32 {
+    let task = Task(task);
     i32::from(!task.is_on_cpu() && task.switches() == switches)
 }
