@@ -4,8 +4,6 @@ use std::env;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 
-use nix::unistd::geteuid;
-
 use super::failure::Failure;
 use super::quote;
 use crate::supervisor::Error;
@@ -43,10 +41,7 @@ pub fn failure(error: &Error) -> Failure {
             "check that 'sudo -v' works; where no password can be typed, sudoers needs NOPASSWD"
                 .into()
         }
-        Error::Privileges(_) if geteuid().is_root() || has_sudo() => {
-            "in a container, start it with --privileged".into()
-        }
-        Error::Privileges(_) => format!("run: {}", with_sudo()),
+        Error::Privileges(_) => format!("the capture needs root, so run: {}", with_sudo()),
         Error::Capture(words) => match words.rsplit_once("; ") {
             Some((cause, fix)) => return Failure::new(cause, fix),
             None => SEE_LOG.into(),
@@ -70,13 +65,6 @@ fn for_output(error: &io::Error) -> &'static str {
         ErrorKind::BrokenPipe => "keep the pipe's reader running, or name a file with -o",
         _ => "name a file that you may write with -o",
     }
-}
-
-/// Whether the capture was root although this process is not.
-fn has_sudo() -> bool {
-    let mut options = env::args_os().take_while(|word| word != "--");
-    env::var_os("SUDO_UID").is_some_and(|uid| uid == *geteuid().to_string())
-        || options.any(|word| word == "--sudo")
 }
 
 /// This process's command line, with `--sudo` after the subcommand.

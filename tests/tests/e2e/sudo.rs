@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -163,7 +164,8 @@ fn attach(t: &Test) -> Outcome {
         ("a", sudo_xprof(t, &user, &["attach", "-o", "a", &pid])),
         ("b", xprof(t, &user, &["attach", "--sudo", "-o", "b", &pid])),
     ] {
-        let mut attach = Job::spawn(&mut command);
+        // sudo passes on no signal that comes from its own process group.
+        let mut attach = Job::spawn(command.process_group(0));
         let recording = t.recording(user.home.join(name));
         recording.wait_for_samples(&mut attach);
         attach.signal(Signal::SIGTERM);
