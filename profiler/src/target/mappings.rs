@@ -49,7 +49,8 @@ impl MappedRange {
         Ok(lines.filter_map(MappedRange::parse).collect())
     }
 
-    fn parse(line: &[u8]) -> Option<MappedRange> {
+    /// From a line of `/proc/PID/maps`, if it is executable.
+    pub fn parse(line: &[u8]) -> Option<MappedRange> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
         let hex = |text| u64::from_str_radix(text, 16).ok();
