@@ -1,12 +1,10 @@
 //! Finds the debug data that were split off a file, where the job's own tools would look.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::sys::map_file;
 use crate::target::elf::Elf;
 use crate::target::{Module, open_regular};
 
@@ -17,7 +15,7 @@ pub fn has_dwarf(file: &Elf) -> bool {
 }
 
 /// A file with the module's build id, or with the checksum that its debug link gives.
-pub fn find(module: &Module) -> Option<File> {
+pub fn find(module: &Module) -> Option<Module> {
     let file = module.elf()?;
     let (id, link) = (build_id(&file), debug_link(&file));
     let mut places = Vec::new();
@@ -35,19 +33,18 @@ pub fn find(module: &Module) -> Option<File> {
         places.push(Path::new(DEBUG_FOLDER).join(folder).join(name));
     }
 
-    let belongs = |candidate: &File| {
-        let bytes = map_file(candidate).ok()?;
-        let other = Elf::parse(&bytes).filter(has_dwarf)?;
+    let belongs = |candidate: &Module| {
+        let other = candidate.elf().filter(has_dwarf)?;
         match id.zip(build_id(&other)) {
             Some((ours, theirs)) => Some(ours == theirs),
-            None => Some(link?.1 == crc32fast::hash(&bytes)),
+            None => Some(link?.1 == crc32fast::hash(candidate.bytes())),
         }
     };
     let root = (module.root.as_ref()).map(|it| format!("/proc/self/fd/{}", it.as_raw_fd()));
     let roots = root.into_iter().map(PathBuf::from).chain(["/".into()]);
     roots
         .flat_map(|root| places.iter().map(move |place: &PathBuf| root.join(place)))
-        .filter_map(|path| open_regular(&path).ok())
+        .filter_map(|path| Module::new(open_regular(&path).ok()?, path, None))
         .find(|candidate| belongs(candidate) == Some(true))
 }
 

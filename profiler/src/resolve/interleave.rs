@@ -150,7 +150,10 @@ mod tests {
 
     #[test]
     fn missing_python_frames_make_the_stack_truncated() {
-        assert_eq!(merged("aEcEEm", true, &[None; 2], true), ("1cE0a".into(), false));
+        assert_eq!(
+            merged("aEcEEm", true, &[None; 2], true),
+            ("1cE0a".into(), false)
+        );
         let anchors = [Some(1), None];
         assert_eq!(
             merged("aEcEm", true, &anchors, true),

@@ -4,6 +4,7 @@
 
 mod calls;
 mod debug_file;
+mod functions;
 mod interleave;
 mod intern;
 mod modules;

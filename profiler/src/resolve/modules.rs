@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use procfs::FromRead;
+use procfs::process::StatM;
 use rustc_hash::FxHashMap;
 
 use super::symbols::Symbols;
@@ -11,7 +13,12 @@ use crate::model::{Address, Frame};
 use crate::target::{Mapping, Module};
 
 #[derive(Default)]
-pub struct Modules(FxHashMap<u64, Known>);
+pub struct Modules {
+    known: FxHashMap<u64, Known>,
+    look_ups: u32,
+    /// How many pages of files were resident after the last release.
+    resident: u64,
+}
 
 pub struct Known {
     pub rules: Rules,
@@ -21,8 +28,26 @@ pub struct Known {
 }
 
 impl Modules {
+    /// 16 MiB. One look-up in a large file makes the kernel map dozens of pages around it.
+    const MOST_NEW_PAGES: u64 = 4096;
+    const LOOK_UPS_PER_CHECK: u32 = 16;
+
+    /// The function at `address` in `module`, then those inlined into it there.
+    pub fn frames(&mut self, module: &Arc<Module>, address: u64) -> Vec<Frame> {
+        let Known { rules, symbols, .. } = self.get(module);
+        let function = rules.function_around(address).map(|it| it.start);
+        let symbols = symbols.get_or_insert_with(|| Symbols::new(module));
+        let frames = symbols.frames(module, address, function);
+        self.look_ups = (self.look_ups + 1) % Self::LOOK_UPS_PER_CHECK;
+        if self.look_ups == 0 && resident_file_pages() > self.resident + Self::MOST_NEW_PAGES {
+            (self.known.values()).for_each(|it| it.rules.module().release_pages());
+            self.resident = resident_file_pages();
+        }
+        frames
+    }
+
     pub fn get(&mut self, module: &Arc<Module>) -> &mut Known {
-        self.0.entry(module.id).or_insert_with(|| {
+        self.known.entry(module.id).or_insert_with(|| {
             let mut rules = Rules::new(module.clone());
             let build = module.python.as_ref().and_then(|it| it.build.as_ref().ok());
             let eval = build.and_then(|it| it.eval.clone());
@@ -42,16 +67,11 @@ impl Modules {
 
     /// Lets go of the files that the capture has closed.
     pub fn trim(&mut self) {
-        (self.0).retain(|_, it| Arc::strong_count(it.rules.module()) > 1);
+        (self.known).retain(|_, it| Arc::strong_count(it.rules.module()) > 1);
     }
 }
 
-impl Known {
-    /// The function at `address`, then those inlined into it there.
-    pub fn frames(&mut self, address: u64) -> Vec<Frame> {
-        let function = self.rules.function_around(address).map(|it| it.start);
-        let module = self.rules.module();
-        let symbols = self.symbols.get_or_insert_with(|| Symbols::new(module));
-        symbols.frames(module, address, function)
-    }
+fn resident_file_pages() -> u64 {
+    let sizes = StatM::from_file("/proc/self/statm");
+    sizes.map_or(0, |it| it.shared)
 }

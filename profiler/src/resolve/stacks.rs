@@ -124,7 +124,7 @@ impl Stacks {
         let address = mapping.own_address(frame.address);
         let key = (module.id, address, is_start_up);
         let found = self.native.entry(key).or_insert_with(|| {
-            let mut frames = self.modules.get(module).frames(address);
+            let mut frames = self.modules.frames(module, address);
             let is_plumbing = is_start_up || plumbing::is_plumbing(module, &frames[0].name);
             frames.iter_mut().for_each(|it| it.plumbing = is_plumbing);
             (frames

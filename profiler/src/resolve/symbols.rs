@@ -1,78 +1,70 @@
 //! Names native addresses. The function's name comes from the symbol tables, and its file, line
 //! and inlined callees from debug data.
 
-use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use blazesym::symbolize::{CodeInfo, Input, Symbolizer};
 
+use super::functions::Functions;
 use super::{debug_file, names};
 use crate::model::{Address, Frame, FrameKind};
 use crate::target::{Mapping, Module};
 
 pub struct Symbols {
-    symbolizer: Symbolizer,
-    /// The files whose symbol tables are searched, in order.
-    tables: Vec<Source<'static>>,
-    dwarf: Option<Source<'static>>,
-    /// Keeps its path in `/proc` valid.
-    _debug_file: Option<File>,
+    functions: Functions,
+    /// The symbols of the file that the module's debug data were split off to, and that file.
+    split: Option<(Functions, Module)>,
+    dwarf: Option<(Symbolizer, Source<'static>)>,
 }
 
 impl Symbols {
     pub fn new(module: &Module) -> Symbols {
+        let functions = |it: &Module| it.elf().as_ref().map(Functions::new).unwrap_or_default();
         let has_own = module.elf().is_some_and(|it| debug_file::has_dwarf(&it));
-        let debug_file = (!has_own).then(|| debug_file::find(module)).flatten();
-        // By descriptor, since the path may by now lead to another file, or lie in a container.
-        let source = |file: &File, debug_syms| {
-            let mut source = Elf::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
-            source.debug_syms = debug_syms;
-            Source::Elf(source)
-        };
-        let files = [&module.file].into_iter().chain(&debug_file);
-        let tables = files.map(|file| source(file, false)).collect();
-        let dwarf = has_own.then_some(&module.file).or(debug_file.as_ref());
-        Symbols {
-            symbolizer: Symbolizer::builder()
+        let split = (!has_own).then(|| debug_file::find(module)).flatten();
+        let dwarf = has_own.then_some(module).or(split.as_ref()).map(|it| {
+            let symbolizer = Symbolizer::builder()
                 .enable_auto_reload(false)
                 .enable_demangling(false)
-                .set_debug_dirs(Some::<[&Path; 0]>([]))
-                .build(),
-            tables,
-            dwarf: dwarf.map(|file| source(file, true)),
-            _debug_file: debug_file,
+                .set_debug_dirs(Some::<[&Path; 0]>([]));
+            // By descriptor: the path may by now lead to another file, or lie in a container.
+            let source = Elf::new(format!("/proc/self/fd/{}", it.file.as_raw_fd()));
+            (symbolizer.build(), Source::Elf(source))
+        });
+        Symbols {
+            functions: functions(module),
+            split: split.map(|it| (functions(&it), it)),
+            dwarf,
         }
     }
 
     /// The function at `address`, then those inlined into it there. `function` is where the unwind
     /// data say that it begins.
     pub fn frames(&mut self, module: &Module, address: u64, function: Option<u64>) -> Vec<Frame> {
-        // The parsers are given whatever bytes a job has mapped.
+        // The parser of debug data is given whatever bytes a job has mapped.
         let found = catch_unwind(AssertUnwindSafe(|| self.look_up(module, address, function)));
         found.unwrap_or_else(|_| {
-            (self.tables, self.dwarf) = (Vec::new(), None);
+            self.dwarf = None;
             self.look_up(module, address, function)
         })
     }
 
     fn look_up(&self, module: &Module, address: u64, function: Option<u64>) -> Vec<Frame> {
-        let find = |source| {
-            let found = (self.symbolizer).symbolize_single(source, Input::VirtOffset(address));
+        let split = self.split.iter().map(|(functions, file)| (file, functions));
+        let symbol = ([(module, &self.functions)].into_iter().chain(split))
+            .find_map(|(file, it)| it.name(&file.elf()?, address, function.unwrap_or(0)));
+        let debug = self.dwarf.as_ref().and_then(|(symbolizer, source)| {
+            let found = symbolizer.symbolize_single(source, Input::VirtOffset(address));
             found.ok()?.into_sym()
-        };
-        // A symbol with no size is taken to reach to the next, over functions that have none.
-        let is_its = |it: &Sym| {
-            let is_sized = it.size.is_some_and(|size| size > 0);
-            !it.name.is_empty() && (is_sized || function.is_none_or(|start| start <= it.addr))
-        };
-        let symbol = self.tables.iter().find_map(|it| find(it).filter(is_its));
-        let debug = self.dwarf.as_ref().and_then(find);
-        let name = match symbol.as_ref().or(debug.as_ref().filter(|it| is_its(it))) {
-            Some(symbol) => names::readable(&symbol.name),
-            None => offset_name(&module.path, function.unwrap_or(address)),
+        });
+        let described = (debug.as_ref()).filter(|it| !it.name.is_empty() && it.size > Some(0));
+        let name = match (symbol, described) {
+            (Some(symbol), _) => names::readable(&String::from_utf8_lossy(symbol)),
+            (None, Some(described)) => names::readable(&described.name),
+            (None, None) => offset_name(&module.path, function.unwrap_or(address)),
         };
 
         let frame = |kind, name, place: Option<&CodeInfo>| Frame {

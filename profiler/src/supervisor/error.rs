@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 
 use crate::model::Pid;
+use crate::sys::reason;
 
 /// Each message is a cause. The command line, which knows the options, adds the fix.
 #[derive(Debug, thiserror::Error)]
@@ -67,14 +68,5 @@ impl Error {
             action,
             source: source.into(),
         }
-    }
-}
-
-/// The error's text without its number.
-pub(super) fn reason(error: &io::Error) -> String {
-    let text = error.to_string();
-    match text.split_once(" (os error ") {
-        Some((words, _)) => words.to_owned(),
-        None => text,
     }
 }

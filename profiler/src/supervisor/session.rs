@@ -9,7 +9,7 @@ use super::channel::{Channel, readable};
 use super::launch::{self, Launched, wait_briefly};
 use super::output::Output;
 use super::protocol::{HEARTBEAT, Order, Report, Start};
-use super::{Ending, Error, Observer, Request, error};
+use super::{Ending, Error, Observer, Request};
 use crate::model::EndReason;
 use crate::sys::signal::{Inbox, Received};
 
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
             self.observer.note(&format!(
                 "cannot replace '{}': {}; recording to '{}' instead",
                 wanted.display(),
-                error::reason(&source),
+                crate::sys::reason(&source),
                 self.output.path().display()
             ));
         }

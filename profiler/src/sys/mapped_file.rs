@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 /// The bytes of `file`, of which only the pages that are touched are read.
 pub fn map_file(file: &File) -> io::Result<Mmap> {
@@ -11,4 +11,11 @@ pub fn map_file(file: &File) -> io::Result<Mmap> {
     // checked against a length that cannot change. If the file is cut short meanwhile, SIGBUS
     // ends this process, as it does any that has the library loaded.
     unsafe { Mmap::map(file) }
+}
+
+/// Takes the pages that were touched out of this process's resident size. They stay in the page
+/// cache, and come back when they are touched again.
+pub fn release_pages(mapped: &Mmap) {
+    // SAFETY: a shared, read-only mapping of a file has the same bytes afterwards.
+    let _ = unsafe { mapped.unchecked_advise(UncheckedAdvice::DontNeed) };
 }

@@ -1,6 +1,6 @@
 //! An ELF file as the loader sees it: segments, the dynamic section and its hash tables.
 //!
-//! Only [`Elf::section`] and [`Elf::symtab`] need section headers, which a file may lack.
+//! Only [`Elf::section`] and [`Elf::symbols`] need section headers, which a file may lack.
 //! Addresses are the file's own, before relocation.
 
 use std::ops::Range;
@@ -158,10 +158,10 @@ impl<'a> Elf<'a> {
         Some((section.sh_addr(LE), section.data(LE, self.bytes).ok()?))
     }
 
-    /// The full symbol table, which is empty in a stripped file.
-    pub fn symtab(&self) -> Option<SymbolTable<'a, FileHeader64<LE>>> {
+    /// The symbol table of this `SHT_` type, which is empty if the file has none.
+    pub fn symbols(&self, kind: u32) -> Option<SymbolTable<'a, FileHeader64<LE>>> {
         let sections = self.header.sections(LE, self.bytes).ok()?;
-        sections.symbols(LE, self.bytes, elf::SHT_SYMTAB).ok()
+        sections.symbols(LE, self.bytes, kind).ok()
     }
 
     fn values(&self, tag: i64) -> impl Iterator<Item = u64> {

@@ -14,7 +14,7 @@ use super::elf::Elf;
 use super::python::Python;
 use super::{Backing, MappedRange, ProcessMemory};
 use crate::model::{Address, Tid};
-use crate::sys::map_file;
+use crate::sys::{map_file, release_pages};
 
 /// Tells files apart, and a file from what it was before it was overwritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +86,10 @@ impl Module {
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    pub fn release_pages(&self) {
+        release_pages(&self.bytes);
     }
 
     /// `None` only if the file has been overwritten.

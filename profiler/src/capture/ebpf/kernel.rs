@@ -56,7 +56,7 @@ pub fn failure(doing: &str, error: &(dyn StdError + 'static)) -> Error {
     log::debug!("cannot {doing}: {error:?}");
     let system = causes().find_map(|it| it.downcast_ref::<io::Error>());
     let is_refused = system.is_some_and(|it| it.kind() == io::ErrorKind::PermissionDenied);
-    let cause = system.map_or_else(|| error.to_string(), io::Error::to_string);
+    let cause = system.map_or_else(|| error.to_string(), crate::sys::reason);
     if is_refused && !nix::unistd::geteuid().is_root() {
         Error::Privileges(format!("cannot {doing}: {cause}"))
     } else if is_refused {

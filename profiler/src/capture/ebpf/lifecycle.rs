@@ -7,7 +7,7 @@ use profiler_common::records::{Clocks, Kind, Task};
 use super::Capture;
 use super::links::{Cause, Probed};
 use super::python::Interpreters;
-use super::tree::{Process, Thread};
+use super::tree::{Process, Seen, Thread};
 use crate::capture::Event;
 use crate::capture::errands::Errands;
 use crate::capture::ledger::Ledger;
@@ -50,6 +50,7 @@ impl Capture {
             task: task.task,
             ledger: Ledger::new(time, task.clocks),
             sampled: None,
+            unread: None,
             ended: None,
         };
         let is_held = process.held;
@@ -82,6 +83,7 @@ impl Capture {
             held: self.held.take_if(|held| *held == pid).is_some(),
             image: task.image,
             space: Arc::default(),
+            unread: None,
             python: Interpreters::default(),
             probed: Probed::default(),
             live: Vec::new(),
@@ -91,6 +93,7 @@ impl Capture {
             process.record.command = creator.record.command.clone();
             process.record.python = creator.record.python.clone();
             process.space = creator.space.clone();
+            process.unread = creator.unread;
             process.python = creator.python.inherited();
             inherited = creator.probed.mapped();
             // The kernel side copies this at the fork, but may not have had it yet.
@@ -157,16 +160,17 @@ impl Capture {
         let events = &mut self.events;
         if !process.held {
             if let Some((clocks, _)) = exit {
-                let blocked =
-                    thread.ledger.unchanged(looked) + thread.ledger.observe(time, clocks, false);
-                thread.charge(
-                    (Activity::Blocked, Activity::Blocked),
-                    time,
-                    blocked,
+                let is_blocked = false;
+                thread.observe(
+                    looked,
+                    Seen {
+                        time,
+                        clocks,
+                        is_blocked,
+                    },
                     events,
                 );
-                let delay = thread.ledger.take_delay(clocks.run_delay);
-                thread.charge((Activity::Runnable, Activity::Running), time, delay, events);
+                events.extend(thread.charge_delay(time, clocks.run_delay, Activity::Running));
             }
             thread.settle(looked, events);
             let thread = thread.record.id;

@@ -8,8 +8,7 @@ use super::inputs::Change;
 use super::links::Cause;
 use super::python::Interpreters;
 use crate::capture::errands::Errands;
-use crate::capture::files::Examined;
-use crate::model::{Pid, Time};
+use crate::model::{Pid, Tid, Time};
 use crate::target::{Backing, MappedRange, Mapping};
 
 /// A change in a process that is not followed, or whose fork has not been read yet: a preempted
@@ -36,15 +35,7 @@ impl Capture {
                 process.record.python = None;
                 process.probed.unmap_all();
             }
-            Change::Mapped(_, range) if range.backing == Backing::Anonymous => {
-                self.add_mapping(pid, &range, None, Cause::Load(time));
-            }
-            Change::Mapped(thread, range) => {
-                let (files, asked) = (self.files.clone(), range.clone());
-                let open = move || files.mapped(&asked, thread);
-                let examined = self.errands.run(process.record.id, Errands::LONG, open);
-                self.add_mapping(pid, &range, examined.flatten(), Cause::Load(time));
-            }
+            Change::Mapped(thread, range) => self.mapped(pid, thread, &range, Cause::Load(time)),
         }
     }
 
@@ -75,24 +66,38 @@ impl Capture {
                      no names. Reading them takes root or CAP_SYS_PTRACE."
                 ));
             }
-            None => {
-                return self.note(format!(
-                    "Process {pid} holds its memory lock, so its stacks have no names."
-                ));
-            }
+            None => return process.unread = Some(cause),
         };
         for range in ranges {
-            let (files, asked) = (self.files.clone(), range.clone());
-            let examined =
-                (self.errands).run(id, Errands::LONG, move || files.mapped(&asked, thread));
-            self.add_mapping(pid, &range, examined.flatten(), cause);
+            self.mapped(pid, thread, &range, cause);
         }
     }
 
-    fn add_mapping(&mut self, pid: Pid, range: &MappedRange, file: Option<Examined>, cause: Cause) {
+    /// Tries again the processes that were stuck, or whose interpreter was in doubt.
+    pub(super) fn reread_mappings(&mut self) {
+        let live = (self.tree.processes.values_mut()).filter(|it| !it.live.is_empty());
+        let open = live.filter(|it| it.unread.is_some() || it.python.undecided);
+        for (pid, unread) in Vec::from_iter(open.map(|it| (it.record.pid, it.unread.take()))) {
+            match unread {
+                Some(cause) => self.read_mappings(pid, cause),
+                None => self.choose_interpreter(pid),
+            }
+        }
+    }
+
+    fn mapped(&mut self, pid: Pid, thread: Tid, range: &MappedRange, cause: Cause) {
         let Some(process) = self.tree.live_process(pid) else {
             return;
         };
+        let mut file = None;
+        if range.backing != Backing::Anonymous {
+            let (files, asked) = (self.files.clone(), range.clone());
+            let open = move || files.mapped(&asked, thread);
+            match self.errands.run(process.record.id, Errands::LONG, open) {
+                Some(examined) => file = examined,
+                None => _ = process.unread.get_or_insert(cause),
+            }
+        }
         let mapping = Mapping::new(range, file.as_ref().map(|it| it.module.clone()));
         Arc::make_mut(&mut process.space).insert(mapping);
         let Some(file) = file else {
@@ -117,7 +122,7 @@ impl Capture {
         }
     }
 
-    pub(super) fn choose_interpreter(&mut self, pid: Pid) {
+    fn choose_interpreter(&mut self, pid: Pid) {
         if let Some(process) = self.tree.live_process(pid)
             && process.choose_interpreter(&mut self.errands)
             && let Some(chosen) = &process.python.chosen

@@ -80,7 +80,6 @@ impl Capture {
         if !options.insist_on_ebpf {
             safety::check()?;
         }
-        raise_descriptor_limit();
         let Loaded {
             kernel,
             ring,
@@ -127,6 +126,8 @@ impl Capture {
         {
             capture.prober.expect(&file);
         }
+        // Parsing the kernel's types has left tens of megabytes free in the heap.
+        crate::sys::trim_heap();
         capture.attach(&options.job)?;
         Ok(capture)
     }
@@ -218,10 +219,8 @@ impl Capture {
         for thread in (self.tree.threads.values_mut()).filter(|it| it.ended.is_none()) {
             thread.settle(self.looked, &mut self.events);
         }
-        let undecided = (self.tree.processes.values()).filter(|it| it.python.undecided);
-        for pid in Vec::from_iter(undecided.map(|it| it.record.pid)) {
-            self.choose_interpreter(pid);
-        }
+        self.reread_mappings();
+        self.reread_blocked();
         self.files.trim(|| {
             let mappings = self.tree.processes.values().flat_map(|it| it.space.iter());
             (mappings.filter_map(|it| Some(it.module.as_ref()?.id))).collect()
@@ -256,13 +255,5 @@ impl Drop for Capture {
         for process in self.tree.processes.values_mut() {
             self.prober.end(process);
         }
-    }
-}
-
-/// An attach takes a descriptor for each thread, and any capture one for each mapped file.
-fn raise_descriptor_limit() {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
 }

@@ -10,7 +10,7 @@ use profiler_common::{PAGE_SIZE, StackExtent};
 use super::Capture;
 use super::inputs::RawSample;
 use super::lifecycle::thread_name;
-use super::tree::Process;
+use super::tree::{Process, Seen};
 use crate::capture::errands::Errands;
 use crate::capture::{Event, Purpose, PythonStack, Snapshot};
 use crate::model::{Activity, Address, ProcessId, Time};
@@ -81,13 +81,8 @@ impl Capture {
         } else {
             (self.events).push(snapshot(Purpose::Time(Activity::Running, self.period)));
             thread.sampled = Some(time);
-            let delay = thread.ledger.take_delay(head.run_delay);
-            thread.charge(
-                (Activity::Runnable, Activity::Running),
-                time,
-                delay,
-                &mut self.events,
-            );
+            let delay = thread.charge_delay(time, head.run_delay, Activity::Running);
+            self.events.extend(delay);
         }
     }
 
@@ -108,12 +103,14 @@ impl Capture {
             thread.announce(&mut self.events);
         }
         let is_blocked = inspection.state == Inspection::BLOCKED;
-        let rest = thread.ledger.unchanged(self.looked.min(time))
-            + thread.ledger.observe(time, inspection.clocks, is_blocked);
-        thread.charge(
-            (Activity::Blocked, Activity::Blocked),
-            time,
-            rest,
+        let clocks = inspection.clocks;
+        thread.observe(
+            self.looked,
+            Seen {
+                time,
+                clocks,
+                is_blocked,
+            },
             &mut self.events,
         );
         is_blocked.then_some(Blocked {
@@ -121,6 +118,21 @@ impl Capture {
             serial,
             inspection,
         })
+    }
+
+    /// Tries again those whose process was stuck.
+    pub(super) fn reread_blocked(&mut self) {
+        let unread = self.tree.threads.iter().filter_map(|(&serial, thread)| {
+            Some(Blocked {
+                process: thread.record.process,
+                serial,
+                inspection: Inspection {
+                    time: self.looked.0,
+                    ..**thread.unread.as_ref()?
+                },
+            })
+        });
+        self.read_blocked(unread.collect());
     }
 
     pub(super) fn read_blocked(&mut self, mut blocked: Vec<Blocked>) {
@@ -155,6 +167,10 @@ impl Capture {
         if thread.ended.is_some() || !held_still && thread.ledger.owed() < MOST_OWED {
             return;
         }
+        if read.is_none() && thread.unread.is_some() {
+            return;
+        }
+        thread.unread = (read.is_none() && held_still).then(|| Box::new(blocked.inspection));
         let named = read.and_then(|read| {
             let python = process.name_frames(read.findings, &read.frames, &mut self.errands)?;
             Some((read.stack, python))
@@ -178,13 +194,8 @@ impl Capture {
             python,
         })));
         if thread.sampled.is_none_or(|it| it + RECENTLY < time) {
-            let delay = thread.ledger.take_delay(clocks.run_delay);
-            thread.charge(
-                (Activity::Runnable, Activity::Blocked),
-                time,
-                delay,
-                &mut self.events,
-            );
+            let delay = thread.charge_delay(time, clocks.run_delay, Activity::Blocked);
+            self.events.extend(delay);
         }
     }
 }

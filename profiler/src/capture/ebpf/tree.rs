@@ -5,9 +5,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use profiler_common::records::{Clocks, Inspection};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::links::Probed;
+use super::links::{Cause, Probed};
 use super::python::Interpreters;
 use crate::capture::Event;
 use crate::capture::ledger::Ledger;
@@ -20,6 +21,8 @@ pub struct Process {
     pub held: bool,
     pub image: u64,
     pub space: Arc<AddressSpace>,
+    /// Since when, and why, `space` may lack something that could not be read at the time.
+    pub unread: Option<Cause>,
     pub python: Interpreters,
     pub probed: Probed,
     /// The threads that have not ended, oldest first.
@@ -45,7 +48,16 @@ pub struct Thread {
     pub ledger: Ledger,
     /// When the clock last sampled it.
     pub sampled: Option<Time>,
+    /// Where it is blocked, if its memory could not be read.
+    pub unread: Option<Box<Inspection>>,
     pub ended: Option<Time>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Seen {
+    pub time: Time,
+    pub clocks: Clocks,
+    pub is_blocked: bool,
 }
 
 impl Thread {
@@ -53,34 +65,41 @@ impl Thread {
         events.push(Event::Record(Record::Thread(self.record.clone())));
     }
 
-    /// Adds time to the thread's latest stack of the activity `like`.
-    pub fn charge(
+    /// The thread was seen anew, after being as before at `looked`.
+    pub fn observe(&mut self, looked: Time, seen: Seen, events: &mut Vec<Event>) {
+        let rest = self.ledger.unchanged(looked.min(seen.time))
+            + self.ledger.observe(seen.time, seen.clocks, seen.is_blocked);
+        events.extend(self.more(seen.time, rest, Activity::Blocked, Activity::Blocked));
+        self.unread = None;
+    }
+
+    /// Charges its waiting for a CPU, up to that clock's reading `run_delay`, to its latest stack
+    /// of the activity `like`.
+    pub fn charge_delay(&mut self, time: Time, run_delay: u64, like: Activity) -> Option<Event> {
+        let delay = self.ledger.take_delay(run_delay);
+        self.more(time, delay, Activity::Runnable, like)
+    }
+
+    fn more(
         &self,
-        (activity, like): (Activity, Activity),
         time: Time,
         duration: Duration,
-        events: &mut Vec<Event>,
-    ) {
-        if !duration.is_zero() {
-            events.push(Event::Time {
-                time,
-                thread: self.record.id,
-                activity,
-                duration,
-                like,
-            });
-        }
+        activity: Activity,
+        like: Activity,
+    ) -> Option<Event> {
+        (!duration.is_zero()).then_some(Event::Time {
+            time,
+            thread: self.record.id,
+            activity,
+            duration,
+            like,
+        })
     }
 
     /// Writes out the time that the ledger knows of. The last look at all threads was at `looked`.
     pub fn settle(&mut self, looked: Time, events: &mut Vec<Event>) {
         let blocked = self.ledger.unchanged(looked);
-        self.charge(
-            (Activity::Blocked, Activity::Blocked),
-            looked,
-            blocked,
-            events,
-        );
+        events.extend(self.more(looked, blocked, Activity::Blocked, Activity::Blocked));
         let (thread, used) = (self.record.id, self.ledger.take_cpu());
         if !used.is_zero() {
             events.push(Event::Record(Record::CpuTime { thread, used }));
@@ -130,8 +149,7 @@ impl Tree {
         let before = events.len();
         events.extend(gone.map(|(_, it)| Event::ThreadClosed(it.record.id)));
         if events.len() > before {
-            let kept: rustc_hash::FxHashSet<_> =
-                self.threads.values().map(|it| it.record.process).collect();
+            let kept: FxHashSet<_> = self.threads.values().map(|it| it.record.process).collect();
             self.processes.retain(|id, _| kept.contains(id));
         }
     }

@@ -66,8 +66,8 @@ impl Saved {
         let (frames, unwound) = unwind(&thread, &mut self.modules);
         let name = |frame: &NativeFrame| {
             let mapping = self.space.find(frame.address)?;
-            let known = self.modules.get(mapping.module.as_ref()?);
-            Some(known.frames(mapping.own_address(frame.address)).remove(0).name)
+            let (module, address) = (mapping.module.as_ref()?, mapping.own_address(frame.address));
+            Some(self.modules.frames(module, address).remove(0).name)
         };
         (frames.iter().filter_map(name).collect(), unwound)
     }
@@ -84,13 +84,23 @@ fn check(case: &str, flags: &[&str], innermost: &[&str], expected: Unwound) {
 
 #[test]
 fn a_realigned_frame_is_followed_through_its_expression() {
-    check("realigned", &[], &["stop", "realigned", "main"], Unwound::Whole);
+    check(
+        "realigned",
+        &[],
+        &["stop", "realigned", "main"],
+        Unwound::Whole,
+    );
 }
 
 #[test]
 fn a_static_program_needs_no_index_of_its_unwind_data() {
     let flags = ["-static", "-Wl,--no-eh-frame-hdr"];
-    check("realigned", &flags, &["stop", "realigned", "main"], Unwound::Whole);
+    check(
+        "realigned",
+        &flags,
+        &["stop", "realigned", "main"],
+        Unwound::Whole,
+    );
 }
 
 #[test]
@@ -103,7 +113,11 @@ fn a_signal_handler_leads_to_what_it_interrupted() {
     unit_test(|| {
         let (names, unwound) = Saved::new("signal", &[])?.unwind();
         let ours = ["stop", "handler", "interrupted", "main", "_start"];
-        let seen: Vec<&str> = names.iter().map(|it| &it[..]).filter(|it| ours.contains(it)).collect();
+        let seen: Vec<&str> = names
+            .iter()
+            .map(|it| &it[..])
+            .filter(|it| ours.contains(it))
+            .collect();
         assert_eq!((seen, unwound), (ours.to_vec(), Unwound::Whole));
         Ok(())
     });
@@ -126,7 +140,10 @@ fn a_missing_stack_leaves_the_innermost_frame_and_is_truncated() {
     unit_test(|| {
         let mut saved = Saved::new("realigned", &[])?;
         saved.stack.clear();
-        assert_eq!(saved.unwind(), (vec!["stop".to_owned()], Unwound::Truncated));
+        assert_eq!(
+            saved.unwind(),
+            (vec!["stop".to_owned()], Unwound::Truncated)
+        );
         Ok(())
     });
 }
@@ -138,7 +155,11 @@ fn a_damaged_stack_is_unwound_without_harm() {
         for case in ["realigned", "signal", "readable", "opaque"] {
             let mut saved = Saved::new(case, &[])?;
             let original = saved.stack.clone();
-            let Context { registers, start_stack, .. } = saved.context;
+            let Context {
+                registers,
+                start_stack,
+                ..
+            } = saved.context;
             let first = (registers.rsp - saved.first_page()) as usize / 8;
             let used = (start_stack - registers.rsp) as usize / 8;
             let mut truncated = 0;

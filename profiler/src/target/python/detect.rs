@@ -6,6 +6,7 @@ use std::path::Path;
 
 use memchr::memmem;
 use object::LittleEndian as LE;
+use object::elf::SHT_SYMTAB;
 use profiler_common::python::Layout;
 
 use super::layouts;
@@ -82,7 +83,7 @@ impl Python {
 fn symbol(file: &Elf, name: &str) -> Option<Symbol> {
     let exported = file.exports(name).into_iter().next();
     exported.or_else(|| {
-        let table = file.is_program().then(|| file.symtab())??;
+        let table = file.is_program().then(|| file.symbols(SHT_SYMTAB))??;
         let mut named =
             (table.iter()).filter(|it| table.symbol_name(LE, it) == Ok(name.as_bytes()));
         named.find_map(Symbol::defined_by)

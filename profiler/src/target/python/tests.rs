@@ -52,10 +52,16 @@ impl Parked {
         let json = &line[line.find('[').unwrap()..];
         let (thread_pointer, traceback) = serde_json::from_str(json).unwrap();
         let thread = Tid(job.pid());
-        let mut found = MappedRange::all(thread).unwrap().into_iter().filter_map(|range| {
-            let module = Module::new(range.open(thread)?, "python".into(), None)?;
-            Some((module.python.clone()?, Mapping::new(&range, Some(Arc::new(module)))))
-        });
+        let mut found = MappedRange::all(thread)
+            .unwrap()
+            .into_iter()
+            .filter_map(|range| {
+                let module = Module::new(range.open(thread)?, "python".into(), None)?;
+                Some((
+                    module.python.clone()?,
+                    Mapping::new(&range, Some(Arc::new(module))),
+                ))
+            });
         let (python, mapping) = found.next().expect("no interpreter was recognized");
         let build = python.build.as_ref().unwrap();
         Parked {
@@ -71,7 +77,10 @@ impl Parked {
     }
 
     fn read(&self, memory: &mut impl Memory) -> Option<Traceback> {
-        let (layout, minor) = (&self.interpreter.layout, self.python.build.as_ref().ok()?.minor);
+        let (layout, minor) = (
+            &self.interpreter.layout,
+            self.python.build.as_ref().ok()?.minor,
+        );
         let mut walker = Walker::new(self.interpreter, 7);
         let (findings, frames) = walker.walk(memory, self.thread_pointer);
         (findings.outcome == Findings::WHOLE).then_some(())?;
@@ -128,7 +137,11 @@ fn versions_and_layouts_agree_with_the_headers() {
         let (printer, include) = (folder.path().join("layout"), python.include());
         let mut compile = Command::new("cc");
         compile.arg(checkout().join("profiler/testdata/layout.c"));
-        for path in [include.join("internal/mimalloc"), include.join("internal"), include] {
+        for path in [
+            include.join("internal/mimalloc"),
+            include.join("internal"),
+            include,
+        ] {
             compile.arg("-I").arg(path);
         }
         Finished::of(compile.args(["-w", "-o"]).arg(&printer)).succeeded();
@@ -140,8 +153,14 @@ fn versions_and_layouts_agree_with_the_headers() {
 
         for (name, ours) in [
             ("STATUS_ACTIVE", Layout::STATUS_ACTIVE),
-            ("FIRST_PLACEHOLDER_OWNER", Layout::FIRST_PLACEHOLDER_OWNER.into()),
-            ("BYTECODE_COPIES_ENTRIES", Layout::BYTECODE_COPIES_ENTRIES.into()),
+            (
+                "FIRST_PLACEHOLDER_OWNER",
+                Layout::FIRST_PLACEHOLDER_OWNER.into(),
+            ),
+            (
+                "BYTECODE_COPIES_ENTRIES",
+                Layout::BYTECODE_COPIES_ENTRIES.into(),
+            ),
         ] {
             assert!(expected.remove(name).is_none_or(|it| it == ours), "{name}");
         }
@@ -166,7 +185,11 @@ fn line_tables_give_the_interpreters_lines() {
             let lines = Lines::new(minor, first_line, table);
             // Looking up is linear, so a long function is only spot-checked.
             for &(position, line) in expected.iter().step_by(1 + expected.len() / 64) {
-                assert_eq!(lines.line_at(position), Some(line), "{position} of {first_line}");
+                assert_eq!(
+                    lines.line_at(position),
+                    Some(line),
+                    "{position} of {first_line}"
+                );
                 checked += 1;
             }
         }
@@ -199,7 +222,10 @@ fn saved_memory_gives_the_interpreters_traceback_and_damage_does_no_harm() {
                 let mut any = || words[random.next_u32() as usize % words.len()];
                 let (place, other) = (any(), saved.pointer(any(), 0));
                 let value = [other, random.next_u64()][random.next_u32() as usize % 2];
-                damaged.bytes(place, 8).unwrap().copy_from_slice(&value.to_le_bytes());
+                damaged
+                    .bytes(place, 8)
+                    .unwrap()
+                    .copy_from_slice(&value.to_le_bytes());
             }
             refused += u32::from(parked.read(&mut damaged).is_none());
         }
