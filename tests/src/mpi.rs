@@ -88,6 +88,9 @@ impl Mpi {
     pub fn compiler(&self) -> Command {
         let mut command = Command::new(&self.mpicc);
         command.env("OMPI_CC", "gcc").env("MPICH_CC", "gcc");
+        // The wrapper of conda-forge's MPICH leaves it out.
+        let folder = self.library.parent().expect("a library is in a folder");
+        command.arg(format!("-Wl,-rpath,{}", folder.display()));
         command
     }
 }
