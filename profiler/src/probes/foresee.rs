@@ -72,16 +72,17 @@ impl Loader {
         if apis.is_empty() {
             return Vec::new();
         }
-        let program = self.find_program(program).unwrap_or_default();
+        let named = self.find_program(program).unwrap_or_default();
+        let program = named.canonicalize().unwrap_or_default();
         let mut main = Object::read(&program, &[], apis).unwrap_or_default();
         let preloaded = split(&self.preload, b": ").filter(|name| !name.is_empty());
         main.needed.splice(..0, preloaded.map(OsStr::to_owned));
 
-        // A conda environment keeps its libraries beside its programs.
+        // An environment keeps its libraries beside its programs, which in a venv are links.
         let mut folders = self.folders(&main);
-        let beside = program.ancestors().nth(2).map(|prefix| prefix.join("lib"));
+        let beside = [&named, &program].map(|it| Some(it.parent()?.join("../lib")));
         let before_system = folders.len() - self.system.len();
-        folders.splice(before_system..before_system, beside);
+        folders.splice(before_system..before_system, beside.into_iter().flatten());
 
         let mut found = self.closure(main, apis);
         let mut missing = apis.to_vec();
@@ -104,14 +105,12 @@ impl Loader {
 
     fn find_program(&self, program: &OsStr) -> Option<PathBuf> {
         if program.as_bytes().contains(&b'/') {
-            return fs::canonicalize(program).ok();
+            return Some(program.into());
         }
         let can_run = |it: fs::Metadata| it.is_file() && it.permissions().mode() & 0o111 != 0;
         env::split_paths(&self.path)
             .map(|folder| folder.join(program))
-            .find(|path| path.metadata().is_ok_and(can_run))?
-            .canonicalize()
-            .ok()
+            .find(|path| path.metadata().is_ok_and(can_run))
     }
 
     /// Where the loader looks for what `object` needs, in order.

@@ -17,6 +17,6 @@ mod tests;
 mod x86_64;
 
 pub use foresee::foresee;
-pub use plan::{Plan, Site, SiteKind, Skipped, plan};
-pub use table::{Function, Role, TABLE};
+pub use plan::{Plan, SiteKind, plan};
+pub use table::{Role, TABLE};
 use x86_64 as cpu;

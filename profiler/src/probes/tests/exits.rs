@@ -73,6 +73,7 @@ fn code_outside_every_known_function_is_not_followed() {
 #[test]
 fn a_return_inside_another_instruction_is_no_exit() {
     check_body("entry 0; je 1f + 1; 1: mov $0xc3, %al; exit; ret");
+    check_body("entry 0; jmp 1f + 1; 1: mov $0xc3, %al; ret");
     // A straight reading sees the return, and only control flow the instruction around it.
     check_body("entry 0; je 2f; jmp 1f; .byte 0xb0; 1: .byte 0xb0; 2: ret; exit; ret");
 }

@@ -123,6 +123,20 @@ fn of_the_usual_names_only_the_nearest_and_newest_is_taken() {
 }
 
 #[test]
+fn a_linked_program_has_libraries_beside_the_link_and_beside_itself() {
+    Machine::test(|it| {
+        it.program(&[]);
+        let mpi = it.library("venv/lib/libmpi.so.12", MPI, &[]);
+        it.library("lib/libmpi.so.40", MPI, &[]);
+        let cuda = it.library("lib/libcuda.so.1", CUDA, &[]);
+        fs::create_dir(it.workshop.path("venv/bin")).unwrap();
+        symlink("../../bin/job", it.workshop.path("venv/bin/job")).unwrap();
+        it.loader.path = it.workshop.path("venv/bin").into();
+        assert_eq!(it.foresee(), [mpi, cuda]);
+    });
+}
+
+#[test]
 fn a_script_or_a_missing_program_gets_the_usual_libraries() {
     Machine::test(|it| {
         let expected = [it.library("system/libcuda.so.1", CUDA, &[])];
