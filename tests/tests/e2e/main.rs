@@ -5,17 +5,20 @@ use std::process::ExitCode;
 use xprof_tests::Suite;
 
 mod clock;
+mod cuda_calls;
 mod failures;
 mod harness;
 mod install;
 mod interpreters;
 mod life_cycle;
+mod mpi_calls;
 mod native_stacks;
 mod processes;
 mod python_stacks;
 mod readers;
 mod real_jobs;
 mod sudo;
+mod tally;
 mod terminal;
 mod threads;
 mod wrapper;
@@ -35,5 +38,7 @@ fn main() -> ExitCode {
     suite.topic("life_cycle", life_cycle::add);
     suite.topic("readers", readers::add);
     suite.topic("install", install::add);
+    suite.topic("cuda_calls", cuda_calls::add);
+    suite.topic("mpi_calls", mpi_calls::add);
     suite.run()
 }
