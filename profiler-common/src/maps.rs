@@ -12,9 +12,17 @@ pub const MAX_CALL_KEYS: u32 = 32768;
 /// Each CPU has one for samples and one for probes, since a sample can interrupt a probe.
 pub const SCRATCHES_PER_CPU: u32 = 2;
 
-/// The tasks that one run of the `inspect` program looks at.
-pub type Roster = [u64; ROSTER_LEN];
+/// The tasks that one run of the `inspect` program looks at, up to the first zero.
+pub type Roster = [Enrolled; ROSTER_LEN];
 pub const ROSTER_LEN: usize = 256;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Enrolled {
+    pub task: u64,
+    /// The kernel side's copy of what it last reported, which saves an idle thread a look-up.
+    pub reported: u64,
+}
 
 /// Indices into the `COUNTERS` map, an array of `u64`.
 #[repr(u32)]

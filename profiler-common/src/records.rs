@@ -207,8 +207,10 @@ impl Inspection {
     /// On a CPU, or waiting for one.
     pub const ACTIVE: u32 = 0;
     pub const BLOCKED: u32 = 1;
-    /// No longer followed. Its `EXIT` came earlier, or was lost.
-    pub const GONE: u32 = 2;
+    /// It has ended and is being freed. Only now is its CPU time final.
+    pub const FREED: u32 = 2;
+    /// It was freed earlier, and the rest of the record means nothing.
+    pub const GONE: u32 = 3;
 }
 
 // The verifier takes ring records to be aligned to 8 bytes, and `Pod` rules out padding.

@@ -1,7 +1,8 @@
 //! Looks at threads that are not running, without waking or stopping them.
 //!
-//! These programs are attached to nothing. The capture runs them with `BPF_PROG_RUN`, so they
-//! cost the job nothing and their work does not grow with the node's other tasks.
+//! `inspect` and `has_not_run` are attached to nothing. The capture runs them with
+//! `BPF_PROG_RUN`, so they cost the job nothing and their work does not grow with the node's
+//! other tasks.
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
@@ -9,58 +10,83 @@ use profiler_common::maps::ROSTER_LEN;
 use profiler_common::records::{Inspection, Kind};
 
 use crate::kernel::{Task, now};
-use crate::maps::{self, QUIETLY, ROSTERS, send, value};
+use crate::maps::{self, QUIETLY, ROSTERS, THREADS, send, value};
 
-/// `inspect(roster)`: reports on the tasks of that roster, up to its first zero.
+/// `inspect(roster)`: reports on those tasks of that roster that have changed.
 #[raw_tracepoint]
 fn inspect(context: RawTracePointContext) -> i32 {
-    let Some(roster) = value(ROSTERS.get_ptr_mut(context.arg(0))) else {
-        return 0;
-    };
-    for index in 0..ROSTER_LEN {
-        if inspect_task(roster[index]) == 0 {
+    let roster = context.arg(0);
+    for index in 0..ROSTER_LEN as u32 {
+        if inspect_task(roster, index) == 0 {
             break;
         }
     }
     0
 }
 
-/// Gives zero for the task zero.
+/// Gives zero at the end of the roster.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn inspect_task(task: u64) -> u32 {
-    if task == 0 {
+extern "C" fn inspect_task(roster: u32, index: u32) -> u32 {
+    let Some(roster) = value(ROSTERS.get_ptr_mut(roster)) else {
+        return 0;
+    };
+    let entry = &mut roster[index as usize % ROSTER_LEN];
+    let task = Task(entry.task);
+    if task.0 == 0 {
         return 0;
     }
-    let task = Task(task);
-    let thread = maps::thread(task.0);
-    let switches = task.switches();
-    let blocked = task.is_blocked();
-    let mark = if blocked { switches + 1 } else { 0 };
-    let state = match &thread {
-        None => Inspection::GONE,
-        Some(thread) if blocked && thread.reported == mark => return 1,
-        Some(_) if blocked => Inspection::BLOCKED,
-        Some(_) => Inspection::ACTIVE,
+    let mark = task.blocks() + 1;
+    if entry.reported == mark && task.is_asleep() {
+        return 1;
+    }
+    // Before the look-up, so that a fork which reuses the address comes later than a `GONE`.
+    let time = now();
+    let report = |state, switches| report(task, time, state, switches);
+    let Some(thread) = maps::thread(task.0) else {
+        report(Inspection::GONE, 0);
+        return 1;
     };
-    let sent = send(QUIETLY, |record: &mut Inspection| {
+    // From before the state and the registers are read, so that `has_not_run` covers them too.
+    let switches = task.switches();
+    // A new task is neither running nor asleep, and has never been switched out.
+    if !task.is_asleep() || task.is_on_cpu() || switches == 0 {
+        report(Inspection::ACTIVE, switches);
+        thread.reported = 0;
+    } else if thread.reported != mark && report(Inspection::BLOCKED, switches) {
+        thread.reported = mark;
+    }
+    entry.reported = thread.reported;
+    1
+}
+
+/// `sched_process_free(task)`. An exit still takes CPU time after its own tracepoint, and the
+/// scheduler adds a task's last slice only when it leaves the CPU.
+#[raw_tracepoint]
+fn freed(context: RawTracePointContext) -> i32 {
+    let task = Task(context.arg(0));
+    if maps::thread(task.0).is_some() {
+        report(task, now(), Inspection::FREED, 0);
+        let _ = THREADS.remove(task.0);
+    }
+    0
+}
+
+#[inline(always)]
+fn report(task: Task, time: u64, state: u32, switches: u64) -> bool {
+    send(QUIETLY, |record: &mut Inspection| {
         record.kind = Kind::INSPECTION;
         record.state = state;
-        record.time = now();
+        record.time = time;
         record.task = task.0;
         task.clocks(&mut record.clocks);
-        // The count from before the registers were read, so that `has_not_run` covers them too.
         record.clocks.switches = switches;
         task.name(&mut record.name);
-        if blocked {
+        if state == Inspection::BLOCKED {
             task.context(&mut record.context);
         }
         true
-    });
-    if let (true, Some(thread)) = (sent, thread) {
-        thread.reported = mark;
-    }
-    1
+    })
 }
 
 /// `has_not_run(task, switches)`: 1 if the task has not been on a CPU since it had that count.

@@ -130,15 +130,12 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn is_blocked(self) -> bool {
-        // A new task is neither running nor asleep, and has never been switched out.
+    pub fn is_asleep(self) -> bool {
         read::<u32>(self.0, setting!(kernel.task_state)) != 0
-            && !self.is_on_cpu()
-            && self.switches() != 0
     }
 
     #[inline(always)]
-    fn blocks(self) -> u64 {
+    pub fn blocks(self) -> u64 {
         read(self.0, setting!(kernel.task_voluntary_switches))
     }
 

@@ -165,7 +165,7 @@ fn executed(_context: RawTracePointContext) -> i32 {
     0
 }
 
-/// `sched_process_exit`, for each thread.
+/// `sched_process_exit`, for each thread. It stays in `THREADS` until it is freed.
 #[raw_tracepoint]
 fn exited(_context: RawTracePointContext) -> i32 {
     let task = Task::current();
@@ -178,6 +178,5 @@ fn exited(_context: RawTracePointContext) -> i32 {
     if is_last {
         let _ = INTERPRETERS.remove(thread.image);
     }
-    let _ = THREADS.remove(task.0);
     0
 }

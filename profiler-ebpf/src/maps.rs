@@ -52,7 +52,7 @@ pub struct Thread {
     /// The period of the clock that samples it.
     pub period: u64,
     pub python_state: u64,
-    /// One more than its switch count when it was reported as blocked, or zero.
+    /// One more than how often it had blocked when it was reported as blocked, or zero.
     pub reported: u64,
     /// The time until which the stacks of its calls have used up their allowance.
     pub stacks_paid_until: u64,

@@ -47,6 +47,8 @@ pub struct Snapshot {
     pub thread: ThreadId,
     pub purpose: Purpose,
     pub context: Context,
+    /// The thread woke before its memory could be read, so there are only its registers.
+    pub has_moved: bool,
     pub stack: StackMemory,
     pub space: Arc<AddressSpace>,
     /// The code around the instruction pointer, where no file holds it.

@@ -103,9 +103,14 @@ impl Ledger {
         Duration::from_nanos(delay)
     }
 
-    /// The CPU time since this was last asked.
-    pub fn take_cpu(&mut self) -> Duration {
-        let used = self.clocks.cpu.saturating_sub(self.cpu_reported);
+    /// The latest reading of its CPU clock.
+    pub fn cpu(&self) -> u64 {
+        self.clocks.cpu
+    }
+
+    /// The CPU time that has not been reported, up to the clock's reading `cpu`.
+    pub fn take_cpu(&mut self, cpu: u64) -> Duration {
+        let used = cpu.saturating_sub(self.cpu_reported);
         self.cpu_reported += used;
         Duration::from_nanos(used)
     }
@@ -140,7 +145,7 @@ mod tests {
         let end = ledger.observe(Time(110 * MS), clocks(6, 0, 1), false);
         assert_eq!(ms(end), 7);
         assert_eq!(ms(ledger.unchanged(Time(200 * MS))), 0);
-        assert_eq!(ms(ledger.take_cpu()), 6);
+        assert_eq!(ms(ledger.take_cpu(ledger.cpu())), 6);
     }
 
     #[test]

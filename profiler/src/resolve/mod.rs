@@ -13,6 +13,7 @@ mod plumbing;
 mod stacks;
 mod symbols;
 mod unwind;
+mod waits;
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use rustc_hash::FxHashMap;
 
 use self::calls::Calls;
 use self::stacks::Stacks;
+use self::waits::Waits;
 use crate::capture::{Event, Purpose, Snapshot};
 use crate::model::{Activity, Record, Sample, ThreadId, Time};
 use crate::probes::TABLE;
@@ -28,6 +30,7 @@ use crate::probes::TABLE;
 pub struct Resolver {
     stacks: Stacks,
     calls: Calls,
+    waits: Waits,
     /// Each thread's latest running and latest blocked sample.
     latest: FxHashMap<(ThreadId, Activity), Sample>,
 }
@@ -40,6 +43,7 @@ impl Resolver {
                 if let Record::Progress(time) = record {
                     self.calls.flush(time, records);
                     self.stacks.trim();
+                    self.waits.trim(time);
                 }
                 records.push(record);
             }
@@ -70,16 +74,30 @@ impl Resolver {
                 self.calls.locate(place, stack);
             }
             Purpose::Time(activity, duration) => {
-                let (stack, unwound) = self.stacks.name(snapshot, None, records);
-                let sample = Sample {
-                    time: snapshot.time,
-                    thread: snapshot.thread,
-                    stack,
-                    activity,
-                    duration,
-                    holds_gil: snapshot.python.holds_gil,
-                    unwound: Some(unwound),
+                let Snapshot { time, thread, .. } = *snapshot;
+                let known = snapshot.has_moved.then(|| self.waits.find(snapshot));
+                let sample = match known.flatten() {
+                    Some(earlier) => Sample {
+                        time,
+                        activity,
+                        duration,
+                        unwound: None,
+                        ..earlier
+                    },
+                    None => {
+                        let (stack, unwound) = self.stacks.name(snapshot, None, records);
+                        Sample {
+                            time,
+                            thread,
+                            stack,
+                            activity,
+                            duration,
+                            holds_gil: snapshot.python.holds_gil,
+                            unwound: Some(unwound),
+                        }
+                    }
                 };
+                self.waits.note(snapshot, sample);
                 self.latest.insert((sample.thread, activity), sample);
                 records.push(Record::Sample(sample));
             }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use xprof_tests::Suite;
 
+mod brief;
 mod clock;
 mod cuda_calls;
 mod failures;
@@ -25,6 +26,7 @@ mod wrapper;
 
 fn main() -> ExitCode {
     let mut suite = Suite::default();
+    suite.topic("brief", brief::add);
     suite.topic("harness", harness::add);
     suite.topic("wrapper", wrapper::add);
     suite.topic("terminal", terminal::add);

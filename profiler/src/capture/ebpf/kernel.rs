@@ -9,7 +9,9 @@ use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
 use aya::programs::{Iter, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use profiler_common::maps::{CallTotals, Counter, ROSTER_LEN, Roster, SCRATCHES_PER_CPU, Site};
+use profiler_common::maps::{
+    CallTotals, Counter, Enrolled, ROSTER_LEN, Roster, SCRATCHES_PER_CPU, Site,
+};
 use profiler_common::python::Interpreter;
 use profiler_common::settings::Settings;
 
@@ -22,7 +24,8 @@ use crate::sys::uprobes::ProbeProgram;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/xprof.bpf.o");
 
-const TRACEPOINTS: [(&str, &str); 3] = [
+const TRACEPOINTS: [(&str, &str); 4] = [
+    ("freed", "sched_process_free"),
     ("exited", "sched_process_exit"),
     ("executed", "sched_process_exec"),
     ("forked", "sched_process_fork"),
@@ -181,8 +184,10 @@ impl Kernel {
     pub fn enrol(&mut self, tasks: &[u64]) {
         self.rosters_in_use = 0;
         for tasks in tasks.chunks(ROSTER_LEN) {
-            let mut roster = [0; ROSTER_LEN];
-            roster[..tasks.len()].copy_from_slice(tasks);
+            let roster = std::array::from_fn(|index| Enrolled {
+                task: tasks.get(index).copied().unwrap_or(0),
+                reported: 0,
+            });
             if self
                 .rosters
                 .set(self.rosters_in_use, Plain(roster), 0)

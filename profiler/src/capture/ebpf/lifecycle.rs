@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_common::records::{Clocks, Kind, Task};
+use profiler_common::records::{Clocks, Inspection, Kind, Task};
 
 use super::Capture;
 use super::links::{Cause, Probed};
@@ -21,11 +21,12 @@ impl Capture {
             && task.pid == task.tid
             && self.tree.live_pids.contains_key(&Pid(task.creator));
         // What still goes by this task or this pid ended unseen.
-        let former = self.tree.live_pids.get(&pid).copied().filter(|_| is_forked);
-        if former.is_some() || self.tree.live_tasks.contains_key(&task.task) {
-            let is_stale = |it: &Thread| it.task == task.task || Some(it.record.process) == former;
-            let stale = self.tree.threads.iter().filter(|(_, it)| is_stale(it));
-            for serial in stale.map(|(&serial, _)| serial).collect::<Vec<_>>() {
+        if let Some(&serial) = self.tree.tasks.get(&task.task) {
+            self.thread_ended(serial, time, None);
+        }
+        if let Some(&former) = self.tree.live_pids.get(&pid).filter(|_| is_forked) {
+            let stale = (self.tree.threads.iter()).filter(|(_, it)| it.record.process == former);
+            for serial in Vec::from_iter(stale.map(|(&serial, _)| serial)) {
                 self.thread_ended(serial, time, None);
             }
         }
@@ -58,7 +59,7 @@ impl Capture {
             thread.announce(&mut self.events);
         }
         self.tree.threads.insert(task.thread, thread);
-        self.tree.live_tasks.insert(task.task, task.thread);
+        self.tree.tasks.insert(task.task, task.thread);
         self.tree.threads_seen += 1;
         self.tree.roster_is_stale = true;
 
@@ -177,8 +178,8 @@ impl Capture {
             events.push(Event::Record(Record::ThreadEnd { thread, time }));
         }
 
-        let (task, pid, is_last) = (thread.task, process.record.pid, process.live.is_empty());
-        if is_last {
+        if process.live.is_empty() {
+            let pid = process.record.pid;
             if !process.held {
                 events.push(Event::Record(Record::ProcessEnd {
                     process: process.record.id,
@@ -191,8 +192,21 @@ impl Capture {
             process.python = Interpreters::default();
             self.tree.live_pids.remove(&pid);
         }
-        self.tree.live_tasks.remove(&task);
-        self.tree.roster_is_stale = true;
+    }
+
+    /// A thread is inspected until it is freed, for the last of its CPU time.
+    pub(super) fn inspected_after_end(&mut self, serial: u64, inspection: &Inspection) {
+        self.thread_ended(serial, Time(inspection.time), None);
+        if inspection.state != Inspection::GONE
+            && let Some((thread, process)) = self.tree.thread(serial)
+            && !process.held
+        {
+            self.events.extend(thread.report_cpu(inspection.clocks.cpu));
+        }
+        if inspection.state >= Inspection::FREED {
+            self.tree.tasks.remove(&inspection.task);
+            self.tree.roster_is_stale = true;
+        }
     }
 }
 

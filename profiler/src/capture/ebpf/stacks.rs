@@ -70,6 +70,7 @@ impl Capture {
                 purpose,
                 generated: generated_code(process, &head.context, &mut self.errands),
                 context: head.context,
+                has_moved: false,
                 stack,
                 space: process.space.clone(),
                 python,
@@ -89,14 +90,14 @@ impl Capture {
     /// Gives the thread back if its stack is to be read.
     pub(super) fn inspected(&mut self, inspection: Inspection) -> Option<Blocked> {
         let (serial, time) = (
-            *self.tree.live_tasks.get(&inspection.task)?,
+            *self.tree.tasks.get(&inspection.task)?,
             Time(inspection.time),
         );
-        if inspection.state == Inspection::GONE {
-            self.thread_ended(serial, time, None);
+        let thread = self.tree.threads.get_mut(&serial)?;
+        if thread.ended.is_some() || inspection.state >= Inspection::FREED {
+            self.inspected_after_end(serial, &inspection);
             return None;
         }
-        let thread = self.tree.threads.get_mut(&serial)?;
         let name = thread_name(&inspection.name);
         if name != thread.record.name {
             thread.record.name = name;
@@ -191,6 +192,7 @@ impl Capture {
             stack,
             space: process.space.clone(),
             generated: None,
+            has_moved: !held_still,
             python,
         })));
         if thread.sampled.is_none_or(|it| it + RECENTLY < time) {

@@ -1,6 +1,6 @@
 //! The followed processes and threads.
 //!
-//! One that has ended stays until its last calls have been read from the kernel side.
+//! One that has ended stays until its last calls and its last CPU time have been read.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -100,10 +100,13 @@ impl Thread {
     pub fn settle(&mut self, looked: Time, events: &mut Vec<Event>) {
         let blocked = self.ledger.unchanged(looked);
         events.extend(self.more(looked, blocked, Activity::Blocked, Activity::Blocked));
-        let (thread, used) = (self.record.id, self.ledger.take_cpu());
-        if !used.is_zero() {
-            events.push(Event::Record(Record::CpuTime { thread, used }));
-        }
+        events.extend(self.report_cpu(self.ledger.cpu()));
+    }
+
+    /// Its CPU time that has not been reported, up to that clock's reading `cpu`.
+    pub fn report_cpu(&mut self, cpu: u64) -> Option<Event> {
+        let (thread, used) = (self.record.id, self.ledger.take_cpu(cpu));
+        (!used.is_zero()).then_some(Event::Record(Record::CpuTime { thread, used }))
     }
 }
 
@@ -113,9 +116,9 @@ pub struct Tree {
     /// By serial.
     pub threads: FxHashMap<u64, Thread>,
     pub live_pids: FxHashMap<Pid, ProcessId>,
-    /// The serial of each live task.
-    pub live_tasks: FxHashMap<u64, u64>,
-    /// Whether `live_tasks` has changed since the kernel side was told.
+    /// The serial of each task that has not been freed.
+    pub tasks: FxHashMap<u64, u64>,
+    /// Whether `tasks` has changed since the kernel side was told.
     pub roster_is_stale: bool,
     pub processes_seen: u32,
     pub threads_seen: u32,
@@ -134,18 +137,24 @@ impl Tree {
 
     /// The tasks worth inspecting.
     pub fn roster(&self) -> Vec<u64> {
-        let is_recorded = |it: &&Thread| {
-            let process = self.processes.get(&it.record.process);
-            it.ended.is_none() && process.is_some_and(|it| !it.held)
+        let is_recorded = |serial| {
+            let process = self
+                .processes
+                .get(&self.threads.get(serial)?.record.process)?;
+            Some(!process.held)
         };
-        (self.threads.values().filter(is_recorded))
-            .map(|it| it.task)
-            .collect()
+        let tasks = self
+            .tasks
+            .iter()
+            .filter(|it| is_recorded(it.1) == Some(true));
+        tasks.map(|(&task, _)| task).collect()
     }
 
-    /// Forgets the threads that ended before `time`, and the processes that then have none.
+    /// Forgets the freed threads that ended before `time`, and the processes that then have none.
     pub fn purge(&mut self, time: Time, events: &mut Vec<Event>) {
-        let gone = (self.threads).extract_if(|_, it| it.ended.is_some_and(|end| end < time));
+        let gone = self.threads.extract_if(|serial, it| {
+            it.ended.is_some_and(|end| end < time) && self.tasks.get(&it.task) != Some(serial)
+        });
         let before = events.len();
         events.extend(gone.map(|(_, it)| Event::ThreadClosed(it.record.id)));
         if events.len() > before {
