@@ -127,7 +127,8 @@ impl Tally {
             if result == "ok" {
                 self.passed += 1;
             } else if let Some(reason) = result.strip_prefix("ignored") {
-                let reason = reason.trim_start_matches([',', ' ']);
+                let bare = reason.strip_prefix(" (").and_then(|r| r.strip_suffix(')'));
+                let reason = bare.unwrap_or(reason.trim_start_matches([',', ' ']));
                 self.skipped.push(format!("{name}: {reason}"));
             } else if result == "FAILED" {
                 self.failed.push(name.to_owned());
@@ -146,7 +147,7 @@ mod tests {
         tally.count(
             "running 3 tests\n\
              test a::one     ... ok\n\
-             test a::two::py ... ignored, needs root\n\
+             test a::two::py ... ignored (needs root)\n\
              test a::three   ... FAILED\n\
              test result: FAILED. 1 passed; 1 failed; 1 ignored\n",
         );
