@@ -22,7 +22,7 @@ const UNICODE: [&str; 3] = [
     "begin1\u{8a13}\u{7df4}end1",
     "begin2\u{1f525}end2",
 ];
-const MARKUP: &str = "<injected a='1'/>&amp;";
+const MARKUP: &str = "<injected a='1'/>&amp";
 
 fn record_odd_names(t: &Test, python: &Python) -> Result<Run, Skip> {
     t.need_root()?;
