@@ -140,7 +140,6 @@ pub struct SampleHead {
     pub scratch: u32,
     pub time: u64,
     pub thread: u64,
-    pub run_delay: u64,
     pub context: Context,
     pub python: Findings,
     /// In a `CALL`, its key in `CALLS` and the totals with this call counted.

@@ -51,7 +51,7 @@ extern "C" fn inspect_task(roster: u32, index: u32) -> u32 {
     let switches = task.switches();
     // A new task is neither running nor asleep, and has never been switched out.
     if !task.is_asleep() || task.is_on_cpu() || switches == 0 {
-        report(Inspection::ACTIVE, switches);
+        report(Inspection::ACTIVE, 0);
         thread.reported = 0;
     } else if thread.reported != mark && report(Inspection::BLOCKED, switches) {
         thread.reported = mark;
@@ -80,11 +80,11 @@ fn report(task: Task, time: u64, state: u32, switches: u64) -> bool {
         record.time = time;
         record.task = task.0;
         task.clocks(&mut record.clocks);
-        record.clocks.switches = switches;
-        task.name(&mut record.name);
         if state == Inspection::BLOCKED {
+            record.clocks.switches = switches;
             task.context(&mut record.context);
         }
+        task.name(&mut record.name);
         true
     })
 }

@@ -146,7 +146,7 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn run_delay(self) -> u64 {
+    fn run_delay(self) -> u64 {
         match setting!(kernel.task_run_delay) {
             0 => 0,
             offset => read(self.0, offset),

@@ -68,7 +68,6 @@ pub extern "C" fn send_sample(index: u32, maybe_trapped: u32) -> u32 {
     head.scratch = index;
     head.time = now();
     head.thread = thread.serial;
-    head.run_delay = task.run_delay();
     task.context(&mut head.context);
     if maybe_trapped != 0 {
         let mut before = [0];

@@ -13,7 +13,8 @@ pub enum Event {
     /// Goes into the recording as it is.
     Record(Record),
     Stack(Box<Snapshot>),
-    /// More of a thread's time, spent where its latest stack of the activity `like` was.
+    /// More of a thread's time, spent where its latest stack of the activity `like` was, or
+    /// without one, its latest of any.
     Time {
         time: Time,
         thread: ThreadId,
@@ -68,6 +69,8 @@ pub enum Purpose {
 pub struct PythonStack {
     /// Innermost first.
     pub frames: Vec<PythonFrame>,
+    /// Whether this version's frames have anchors. Otherwise each has an eval frame of its own.
+    pub is_anchored: bool,
     /// Whether outer frames are missing.
     pub cut: bool,
     pub holds_gil: bool,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use profiler_common::records::Clocks;
 
-use crate::model::Time;
+use crate::model::{Activity, Time};
 
 pub struct Ledger {
     /// The account is made up to this instant, at which the thread had these clocks.
@@ -22,8 +22,44 @@ pub struct Ledger {
     /// How much of the time since the last charge can have been spent blocked. The rest of
     /// `owed` is time that a hypervisor or an interrupt took.
     possible: i64,
-    delay_charged: u64,
+    delays: Delays,
     cpu_reported: u64,
+}
+
+/// The scheduler sums all waiting for a CPU. But a thread that was preempted waits where it runs,
+/// perhaps with the GIL, and one that has woken waits where it was blocked. So each new amount is
+/// shared out by how often either happened.
+#[derive(Default)]
+struct Delays {
+    /// The clock, and the counts of wake-ups and preemptions, when it last rose.
+    run_delay: u64,
+    wakes: u64,
+    preemptions: u64,
+    /// The share of wake-ups then. A wait is added only when it ends, after it was counted.
+    share: f64,
+    /// Nanoseconds that no stack has got yet.
+    after_waking: u64,
+    after_preemption: u64,
+}
+
+impl Delays {
+    fn observe(&mut self, clocks: Clocks, is_blocked: bool) {
+        let delay = clocks.run_delay.saturating_sub(self.run_delay);
+        if delay == 0 {
+            return;
+        }
+        let wakes = clocks.blocks.saturating_sub(is_blocked.into());
+        let preemptions = clocks.switches.saturating_sub(clocks.blocks);
+        let new_wakes = wakes.saturating_sub(self.wakes);
+        let all = new_wakes + preemptions.saturating_sub(self.preemptions);
+        if all > 0 {
+            self.share = new_wakes as f64 / all as f64;
+        }
+        let after_waking = ((delay as f64 * self.share) as u64).min(delay);
+        self.after_waking += after_waking;
+        self.after_preemption += delay - after_waking;
+        (self.run_delay, self.wakes, self.preemptions) = (clocks.run_delay, wakes, preemptions);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +82,12 @@ impl Ledger {
             state: State::Active,
             owed: 0,
             possible: 0,
-            delay_charged: clocks.run_delay,
+            delays: Delays {
+                run_delay: clocks.run_delay,
+                wakes: clocks.blocks,
+                preemptions: clocks.switches.saturating_sub(clocks.blocks),
+                ..Delays::default()
+            },
             cpu_reported: clocks.cpu,
         }
     }
@@ -72,6 +113,7 @@ impl Ledger {
             self.possible += elapsed;
         }
         self.owed += off - rest;
+        self.delays.observe(clocks, blocked);
         (self.until, self.clocks) = (self.until.max(time), clocks);
         self.state = if blocked {
             State::Blocked
@@ -93,14 +135,17 @@ impl Ledger {
         charge
     }
 
-    /// The waiting for a CPU that has not been charged, up to the clock's reading `run_delay`.
-    pub fn take_delay(&mut self, run_delay: u64) -> Duration {
-        let delay = run_delay.saturating_sub(self.delay_charged);
-        if delay < Self::LEAST_DELAY {
+    /// The waiting for a CPU that belongs to the thread's running or blocked stack, and has not
+    /// been charged.
+    pub fn take_delay(&mut self, stack: Activity) -> Duration {
+        let delay = match stack {
+            Activity::Blocked => &mut self.delays.after_waking,
+            _ => &mut self.delays.after_preemption,
+        };
+        if *delay < Self::LEAST_DELAY {
             return Duration::ZERO;
         }
-        self.delay_charged = run_delay;
-        Duration::from_nanos(delay)
+        Duration::from_nanos(std::mem::take(delay))
     }
 
     /// The latest reading of its CPU clock.
@@ -163,7 +208,24 @@ mod tests {
         ledger.observe(Time(1000 * MS), clocks(500, 400, 0), false);
         ledger.observe(Time(1010 * MS), clocks(500, 400, 1), true);
         assert_eq!(ms(ledger.place()), 10);
-        assert_eq!(ms(ledger.take_delay(400 * MS)), 400);
-        assert_eq!(ms(ledger.take_delay(400 * MS)), 0);
+        assert_eq!(ms(ledger.take_delay(Activity::Running)), 400);
+        assert_eq!(ms(ledger.take_delay(Activity::Running)), 0);
+    }
+
+    #[test]
+    fn waiting_for_a_cpu_goes_to_where_the_thread_woke_or_was_preempted() {
+        let mut ledger = Ledger::new(Time(0), clocks(0, 0, 0));
+        let mut delays = |time: u64, clocks, blocked| {
+            ledger.observe(Time(time * MS), clocks, blocked);
+            [Activity::Blocked, Activity::Running].map(|it| ms(ledger.take_delay(it)))
+        };
+        assert_eq!(delays(10, clocks(1, 0, 1), true), [0, 0]);
+        assert_eq!(delays(20, clocks(2, 6, 2), true), [6, 0]);
+        assert_eq!(delays(30, clocks(7, 8, 2), false), [2, 0]);
+        let preempted = Clocks {
+            switches: 3,
+            ..clocks(13, 12, 2)
+        };
+        assert_eq!(delays(40, preempted, false), [0, 4]);
     }
 }

@@ -25,7 +25,7 @@ pub fn interleave(
     let evals: Vec<usize> = evals.filter_map(|(at, is)| is.then_some(at)).collect();
     let is_rooted = native_is_rooted && !python.cut;
     // For each Python frame, how many native frames lie below it.
-    let depths = if python.frames.iter().any(|it| it.anchor.is_some()) {
+    let depths = if python.is_anchored {
         by_anchor(native, &evals, python)
     } else {
         by_count(native.len(), &evals, python.frames.len(), is_rooted)
@@ -59,7 +59,8 @@ fn by_anchor(native: &[NativeFrame], evals: &[usize], python: &PythonStack) -> V
                 .find(|&at| native[at].stack.contains(&anchor.0))
                 // A frame whose caller was searched for may have swallowed the eval frame.
                 .map(|at| at + usize::from(native[at].guessed)),
-            None => evals.iter().copied().find(|&at| at > depth),
+            // The cut has taken its anchor.
+            None => (evals.iter().copied()).find(|&at| at > depth || depths.is_empty()),
         };
         depth = found.unwrap_or(native.len());
         depths.extend(run.iter().map(|_| depth));
@@ -88,8 +89,9 @@ mod tests {
     use crate::model::Address;
     use crate::target::python::Code;
 
-    /// `native` has a letter for each frame, innermost first, `E` being the eval loop. Each Python
-    /// frame is shown as its index, and anchored in the native frame with the given index.
+    /// `native` has a letter for each frame, innermost first, `E` being the eval loop, or `A`
+    /// in a version with anchors. Each Python frame
+    /// is shown as its index, and anchored in the native frame with the given index.
     fn merged(native: &str, is_rooted: bool, anchors: &[Option<u64>], cut: bool) -> (String, bool) {
         let frames: Vec<NativeFrame> = (native.bytes().zip(0..))
             .map(|(letter, at)| NativeFrame {
@@ -111,10 +113,11 @@ mod tests {
         };
         let python = PythonStack {
             frames: anchors.iter().map(frame).collect(),
+            is_anchored: native.contains('A') || anchors.iter().any(Option::is_some),
             cut,
             holds_gil: true,
         };
-        let is_eval = |it: &NativeFrame| it.address.0 == u64::from(b'E');
+        let is_eval = |it: &NativeFrame| matches!(it.address.0 as u8, b'E' | b'A');
         let (pieces, is_whole) = interleave(&frames, is_rooted, &python, is_eval);
         let show = |piece| match piece {
             Piece::Native(at) => native[at..=at].to_owned(),
@@ -153,6 +156,10 @@ mod tests {
         assert_eq!(
             merged("aEcEEm", true, &[None; 2], true),
             ("1cE0a".into(), false)
+        );
+        assert_eq!(
+            merged("aAm", true, &[None; 3], true),
+            ("210a".into(), false)
         );
         let anchors = [Some(1), None];
         assert_eq!(

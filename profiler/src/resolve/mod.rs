@@ -107,16 +107,17 @@ impl Resolver {
     fn more_time(
         &self,
         time: Time,
-        like: (ThreadId, Activity),
+        (thread, like): (ThreadId, Activity),
         activity: Activity,
         duration: Duration,
     ) -> Option<Record> {
+        let mut latest = [like, Activity::Running, Activity::Blocked].into_iter();
         Some(Record::Sample(Sample {
             time,
             activity,
             duration,
             unwound: None,
-            ..*self.latest.get(&like)?
+            ..*latest.find_map(|it| self.latest.get(&(thread, it)))?
         }))
     }
 }

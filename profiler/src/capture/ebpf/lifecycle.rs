@@ -11,7 +11,7 @@ use super::tree::{Process, Seen, Thread};
 use crate::capture::Event;
 use crate::capture::errands::Errands;
 use crate::capture::ledger::Ledger;
-use crate::model::{self, Activity, Exit, Pid, ProcessId, Record, ThreadId, Tid, Time};
+use crate::model::{self, Exit, Pid, ProcessId, Record, ThreadId, Tid, Time};
 
 impl Capture {
     /// A task that was found at the start, or forked since.
@@ -50,7 +50,7 @@ impl Capture {
             },
             task: task.task,
             ledger: Ledger::new(time, task.clocks),
-            sampled: None,
+            has_stack: false,
             unread: None,
             ended: None,
         };
@@ -171,7 +171,6 @@ impl Capture {
                     },
                     events,
                 );
-                events.extend(thread.charge_delay(time, clocks.run_delay, Activity::Running));
             }
             thread.settle(looked, events);
             let thread = thread.record.id;

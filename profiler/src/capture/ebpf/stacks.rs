@@ -17,9 +17,6 @@ use crate::model::{Activity, Address, ProcessId, Time};
 use crate::target::python::Walker;
 use crate::target::{ProcessMemory, StackMemory};
 
-/// A thread that the clock has sampled this recently waits for a CPU where it runs, and any other
-/// where it wakes.
-const RECENTLY: Duration = Duration::from_millis(100);
 /// After this much blocked time without a stack that held still, the registers alone must do.
 const MOST_OWED: Duration = Duration::from_millis(100);
 /// How many threads one errand reads, so that the first has not moved on before it is checked.
@@ -81,9 +78,7 @@ impl Capture {
             (self.calls).sampled(id, head.call_key, head.call, snapshot, &mut self.events);
         } else {
             (self.events).push(snapshot(Purpose::Time(Activity::Running, self.period)));
-            thread.sampled = Some(time);
-            let delay = thread.charge_delay(time, head.run_delay, Activity::Running);
-            self.events.extend(delay);
+            thread.has_stack = true;
         }
     }
 
@@ -177,12 +172,7 @@ impl Capture {
             Some((read.stack, python))
         });
         let (stack, python) = named.unwrap_or_default();
-        let Inspection {
-            time,
-            context,
-            clocks,
-            ..
-        } = blocked.inspection;
+        let Inspection { time, context, .. } = blocked.inspection;
         let time = Time(time);
         self.events.push(Event::Stack(Box::new(Snapshot {
             time,
@@ -195,10 +185,7 @@ impl Capture {
             has_moved: !held_still,
             python,
         })));
-        if thread.sampled.is_none_or(|it| it + RECENTLY < time) {
-            let delay = thread.charge_delay(time, clocks.run_delay, Activity::Blocked);
-            self.events.extend(delay);
-        }
+        thread.has_stack = true;
     }
 }
 

@@ -46,8 +46,8 @@ pub struct Thread {
     pub record: model::Thread,
     pub task: u64,
     pub ledger: Ledger,
-    /// When the clock last sampled it.
-    pub sampled: Option<Time>,
+    /// Whether any stack of it has been taken, which time can be charged to.
+    pub has_stack: bool,
     /// Where it is blocked, if its memory could not be read.
     pub unread: Option<Box<Inspection>>,
     pub ended: Option<Time>,
@@ -71,13 +71,12 @@ impl Thread {
             + self.ledger.observe(seen.time, seen.clocks, seen.is_blocked);
         events.extend(self.more(seen.time, rest, Activity::Blocked, Activity::Blocked));
         self.unread = None;
-    }
-
-    /// Charges its waiting for a CPU, up to that clock's reading `run_delay`, to its latest stack
-    /// of the activity `like`.
-    pub fn charge_delay(&mut self, time: Time, run_delay: u64, like: Activity) -> Option<Event> {
-        let delay = self.ledger.take_delay(run_delay);
-        self.more(time, delay, Activity::Runnable, like)
+        if self.has_stack {
+            for like in [Activity::Blocked, Activity::Running] {
+                let delay = self.ledger.take_delay(like);
+                events.extend(self.more(seen.time, delay, Activity::Runnable, like));
+            }
+        }
     }
 
     fn more(
