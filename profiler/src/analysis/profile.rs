@@ -237,8 +237,8 @@ impl Profile {
             .collect()
     }
 
-    /// The APIs that the user did not ask to probe, in at least one of the recordings.
-    pub fn apis_not_asked(&self) -> Vec<Api> {
+    /// The APIs that were not watched for, in at least one of the recordings.
+    pub fn apis_left_out(&self) -> Vec<Api> {
         let left_out = |api: &Api| self.headers().any(|header| !header.probes.contains(api));
         Api::ALL.into_iter().filter(left_out).collect()
     }

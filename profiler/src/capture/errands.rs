@@ -57,7 +57,10 @@ impl Errands {
 fn spawn() -> Option<(Sender<Errand>, JoinHandle<()>)> {
     let (sender, errands) = mpsc::channel::<Errand>();
     let runner = thread::Builder::new().name("errands".to_owned());
-    let runner = runner.spawn(move || errands.into_iter().for_each(|errand| errand()));
+    let runner = runner.spawn(move || {
+        crate::sys::hurry();
+        errands.into_iter().for_each(|errand| errand());
+    });
     Some((sender, runner.ok()?))
 }
 

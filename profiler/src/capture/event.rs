@@ -71,6 +71,8 @@ pub struct PythonStack {
     pub frames: Vec<PythonFrame>,
     /// Whether this version's frames have anchors. Otherwise each has an eval frame of its own.
     pub is_anchored: bool,
+    /// Whether the frames were not looked for, as in the first instants of a new interpreter.
+    pub is_unread: bool,
     /// Whether outer frames are missing.
     pub cut: bool,
     pub holds_gil: bool,

@@ -20,7 +20,7 @@ pub struct Header {
     /// `start` and `start_wall` are one instant, on the two clocks.
     pub start: Time,
     pub start_wall: SystemTime,
-    /// The kinds of library that the user asked to probe. Of any other nothing is known.
+    /// The kinds of library that were watched for. Of any other nothing is known.
     pub probes: Vec<Api>,
 }
 

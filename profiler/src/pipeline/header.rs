@@ -4,13 +4,15 @@ use std::fs;
 use std::time::SystemTime;
 
 use crate::capture::{Capture, Options};
-use crate::model::{Header, Time};
+use crate::model::{Api, Header, Time};
+use crate::probes::TABLE;
 
 pub fn describe(options: &Options, start: Time) -> Header {
     let kernel = |name: &str| {
         let value = fs::read(format!("/proc/sys/kernel/{name}")).unwrap_or_default();
         String::from_utf8_lossy(value.trim_ascii()).into_owned()
     };
+    let has_rows = |api: &Api| TABLE.iter().any(|it| it.api == *api);
     Header {
         xprof_version: env!("CARGO_PKG_VERSION").to_owned(),
         host: kernel("hostname"),
@@ -20,6 +22,6 @@ pub fn describe(options: &Options, start: Time) -> Header {
         rate: options.rate,
         start,
         start_wall: SystemTime::now() - Time::now().since(start),
-        probes: options.probes.clone(),
+        probes: Vec::from_iter(options.probes.iter().copied().filter(has_rows)),
     }
 }

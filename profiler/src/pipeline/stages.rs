@@ -88,6 +88,7 @@ pub fn capture(
     batches: SyncSender<Vec<Event>>,
     shared: &Shared,
 ) -> Capture {
+    crate::sys::hurry();
     let (mut batch, mut bytes, mut sent) = (Vec::new(), 0, Time::now());
     let reason = loop {
         if let Some(reason) = *shared.ended.borrow() {

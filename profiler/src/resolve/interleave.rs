@@ -46,7 +46,7 @@ pub fn interleave(
     pieces.extend((next..kept).map(Piece::Native));
     pieces.reverse();
     // An eval loop has no frame only while it begins or ends.
-    let is_unread = python.frames.is_empty() && evals.len() > 1;
+    let is_unread = python.frames.is_empty() && evals.len() > usize::from(!python.is_unread);
     (pieces, is_rooted && !is_unread)
 }
 
@@ -114,6 +114,7 @@ mod tests {
         let python = PythonStack {
             frames: anchors.iter().map(frame).collect(),
             is_anchored: native.contains('A') || anchors.iter().any(Option::is_some),
+            is_unread: false,
             cut,
             holds_gil: true,
         };

@@ -76,6 +76,8 @@ impl Report<'_> {
             .heading("Probed calls (time on the host; exact unless marked >= or ~)");
         self.page.table(2, ["calls", "time", "function"], rows);
         self.more(functions.len(), "function");
+        self.page
+            .item("Times include about 1 µs a call that the probes add");
     }
 
     /// Says for which processes, with or without counted calls, some may have been missed.
@@ -122,7 +124,7 @@ impl Report<'_> {
 
     /// Says why an API has no row, so that none is taken for unused when it was not watched.
     fn absent(&mut self, totals: &[CallTotal]) {
-        let not_asked = self.profile.apis_not_asked();
+        let left_out = self.profile.apis_left_out();
         let (mut uncalled, mut unseen) = (Vec::new(), Vec::new());
         for api in Api::ALL {
             if totals.iter().any(|total| total.api == api) {
@@ -138,7 +140,7 @@ impl Report<'_> {
                 .any(|gap| !matches!(gap, Some(Gap::NotProbed(_))))
             {
                 uncalled.push(api);
-            } else if gaps.is_empty() && !not_asked.contains(&api) {
+            } else if gaps.is_empty() && !left_out.contains(&api) {
                 unseen.push(api);
             }
         }
@@ -148,7 +150,10 @@ impl Report<'_> {
                 unseen,
                 "Not probed, as no library with functions to probe was seen",
             ),
-            (not_asked, "Not probed, as --probes left them out"),
+            (
+                left_out,
+                "Not probed, as --probes left them out or xprof cannot yet",
+            ),
         ] {
             if !apis.is_empty() {
                 let names = listed(apis.iter().map(|api| api.name()), Api::ALL.len());

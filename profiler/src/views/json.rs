@@ -65,7 +65,7 @@ fn report(profile: &Profile, top: usize) -> Value {
         }))),
         "calls": Value::from_iter(call_totals(profile).iter().map(|c| calls(profile, c, top))),
         "probes": {
-            "not_asked": Value::from_iter(profile.apis_not_asked().iter().map(|api| api.name())),
+            "left_out": Value::from_iter(profile.apis_left_out().iter().map(|api| api.name())),
             "libraries": Value::from_iter(profile.processes.iter().flat_map(|p| libraries(profile, p))),
         },
         "kernels": [],

@@ -75,7 +75,7 @@ fn what_was_not_probed_does_not_read_as_zero() {
         "cuda calls of process 41 may be missing: libcuda.so was not probed: its code is unknown",
         "mpi calls of processes 42, 43 may be missing: libmpi.so was probed 900.0µs after the fork (at worst)",
         "Not probed, as no library with functions to probe was seen: cupti",
-        "Not probed, as --probes left them out: nccl, hip",
+        "Not probed, as --probes left them out or xprof cannot yet: nccl, hip",
     ] {
         assert_line(&report, line);
     }
@@ -156,7 +156,7 @@ fn the_json_has_the_documented_fields() {
             "count": 20, "count_exact": true, "inexact_reason": null, "bytes": null,
             "time_s": 0.79, "time_exact": true}),
         ),
-        ("/probes", json!({"not_asked": ["nccl", "hip"]})),
+        ("/probes", json!({"left_out": ["nccl", "hip"]})),
         (
             "/probes/libraries/1",
             json!({"pid": 42, "api": "cuda", "gap": "fork", "gap_s": 0.0003}),

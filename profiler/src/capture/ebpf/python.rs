@@ -128,6 +128,7 @@ impl Process {
         }
         Some(PythonStack {
             frames: frames?,
+            is_unread: findings.outcome == Findings::NOT_WALKED,
             is_anchored: (self.python.chosen.as_ref()).is_some_and(|it| it.minor >= 11),
             cut: findings.outcome == Findings::CUT,
             holds_gil: findings.holds_gil != 0,
