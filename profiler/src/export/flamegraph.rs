@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
-use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
+use inferno::flamegraph::{Direction, Options, TextTruncateDirection, from_lines};
 
 use super::folded;
 use crate::analysis::{Stacks, Step, Tree, Weight};
@@ -69,6 +69,8 @@ pub fn write(stacks: &Stacks, out: &mut dyn Write) -> io::Result<()> {
     options.bgcolors = Some(BackgroundColor::Flat(Color::new(250, 250, 250)));
     options.stroke_color = StrokeColor::Color(Color::new(250, 250, 250));
     options.palette_map = Some(&mut palette);
+    // Imports make a few very tall towers, under which a page would open on blank space.
+    options.direction = Direction::Inverted;
     options.text_truncate_direction = TextTruncateDirection::Right;
     // Keeps our order, reversed. Sorted as text, `f2` would split `f` from `f;g`.
     options.flame_chart = true;

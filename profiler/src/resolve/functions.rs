@@ -61,11 +61,21 @@ fn best<'a>(
 ) -> Option<&'a [u8]> {
     let table = table.as_ref()?;
     let underscores = |name: &[u8]| name.iter().take_while(|&&it| it == b'_').count();
+    // Fortran's compilers differ, so libraries export `SGEMM` beside `sgemm`.
+    let is_shouted = |name: &[u8]| !name.iter().any(u8::is_ascii_lowercase);
     (before.iter().rev().take(MOST_LABELS))
         .filter_map(|&(start, index)| Some((start, table.symbols().get(index as usize)?)))
         .filter(|(start, symbol)| holds(*start, symbol.st_size.get(LE)))
         .filter_map(|(start, symbol)| Some((start, table.symbol_name(LE, symbol).ok()?)))
         .filter(|(_, name)| !name.is_empty())
-        .min_by_key(|&(start, name)| (!start, underscores(name), name.len(), name))
+        .min_by_key(|&(start, name)| {
+            (
+                !start,
+                underscores(name),
+                is_shouted(name),
+                name.len(),
+                name,
+            )
+        })
         .map(|(_, name)| name)
 }

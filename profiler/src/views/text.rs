@@ -267,8 +267,8 @@ impl Report<'_> {
         let share = |part| format!("{} ({})", count(part), percent(part, quality.samples));
         self.page.heading("Data quality");
         self.page.item(format!(
-            "{} stacks sampled, {} lost, {} rejected",
-            count(quality.samples),
+            "{} sampled, {} lost, {} rejected",
+            counted(quality.samples as usize, "stack"),
             count(quality.losses.lost),
             count(quality.losses.rejected),
         ));
