@@ -3,6 +3,8 @@
 Only their names differ. Generation N is called by `even` or by `odd`.
 """
 
+import gc
+
 import job
 
 cpu, addresses = {}, []
@@ -26,4 +28,5 @@ def run_generation(number):
 
 for number in range(40):
     run_generation(number)
+    gc.collect()  # A free-threaded build frees code only here.
 job.result(cpu=list(cpu.values()), addresses=len(set(addresses)))
