@@ -76,18 +76,26 @@ fn rivals(t: &Test, python: &Python) -> Outcome {
     t.need_root()?;
     let scene = Scene::record(t, python, python.command(), "rivals");
     let rivals = ["first_rival", "second_rival"];
-    // One of them holds the GIL at any time, never both.
-    let longer = scene.own_wall(rivals[0]).max(scene.own_wall(rivals[1]));
-    scene.assert_gil(&rivals, longer);
-    if scene.has_gil {
-        for rival in rivals {
-            let (held, used) = (scene.gil.with(rival), number(&scene.result["cpu"][rival]));
-            assert!(
-                held.seconds() > 0.85 * used,
-                "{rival} ran {used} s:\n{held}"
-            );
-        }
+    if !scene.has_gil {
+        scene.assert_gil(&rivals, 0.0);
+        return Ok(());
     }
+    // Each holds the GIL while it runs, and never both at once. While the next holder waits for a
+    // CPU neither does, so on a busy machine the sum is below the wall time.
+    let mut together = 0.0;
+    for rival in rivals {
+        let (held, used) = (scene.gil.with(rival), number(&scene.result["cpu"][rival]));
+        assert!(
+            held.seconds() > 0.85 * used,
+            "{rival} ran {used} s:\n{held}"
+        );
+        together += held.seconds();
+    }
+    let wall = scene.own_wall(rivals[0]).max(scene.own_wall(rivals[1]));
+    assert!(
+        together <= 1.1 * wall,
+        "one GIL was held for {together:.3} s in {wall:.3} s"
+    );
     Ok(())
 }
 
