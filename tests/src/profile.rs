@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Finished, Folded, Job, Report, Test, wait_until};
+use crate::{Finished, Folded, Gate, Job, Report, Test, wait_until};
 
 /// A recording's file, which need not exist yet.
 #[derive(Clone, Debug)]
@@ -78,6 +78,33 @@ impl Test {
         let mut xprof = Job::spawn(&mut self.attach_command(&recording, options, pid));
         recording.wait_for_samples(&mut xprof);
         (xprof, recording)
+    }
+
+    /// Attaches to `pid` of a job that stands at `gate`, and lets the job run to any end.
+    #[track_caller]
+    pub fn attach_and_finish(&self, job: Job, gate: &Gate, pid: u32) -> Run {
+        let (xprof, recording) = self.attach(&[], pid);
+        gate.open();
+        let job = job.wait();
+        xprof.wait().succeeded();
+        Run { recording, job }
+    }
+
+    /// Starts `job`, and returns once a process of it stands at the gate.
+    #[track_caller]
+    pub fn start_at_gate(&self, job: &mut Command) -> (Job, Gate) {
+        let gate = self.gate(job);
+        let job = Job::spawn(job);
+        gate.wait_for(1);
+        (job, gate)
+    }
+
+    /// Starts `job`, attaches to it at the gate, and lets it run to any end.
+    #[track_caller]
+    pub fn attach_at_gate(&self, job: &mut Command) -> Run {
+        let (job, gate) = self.start_at_gate(job);
+        let pid = job.pid();
+        self.attach_and_finish(job, &gate, pid)
     }
 }
 

@@ -10,19 +10,33 @@ use nix::unistd::Uid;
 use serde_json::Value;
 pub use xprof_tests::checkout;
 
+/// The command line, without the environment.
+fn words(command: &Command) -> String {
+    let words: Vec<&OsStr> = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args())
+        .collect();
+    format!("`{}`", words.join(OsStr::new(" ")).display())
+}
+
 /// Runs `command` on our terminal. It must succeed.
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status();
-    let status = status.with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed: {status}");
+    let status = status.with_context(|| format!("cannot start {}", words(command)))?;
+    ensure!(status.success(), "{} failed: {status}", words(command));
     Ok(())
 }
 
 /// The standard output of `command`, which must succeed.
 pub fn output(command: &mut Command) -> Result<String> {
     let done = command.stderr(Stdio::inherit()).output();
-    let done = done.with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(done.status.success(), "{command:?} failed: {}", done.status);
+    let done = done.with_context(|| format!("cannot start {}", words(command)))?;
+    ensure!(
+        done.status.success(),
+        "{} failed: {}",
+        words(command),
+        done.status
+    );
     Ok(String::from_utf8_lossy(&done.stdout).into_owned())
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use xprof_tests::{Finished, Job, Outcome, Python, Run, Skip, Suite, Test, cache, program};
+use xprof_tests::{Finished, Outcome, Python, Run, Skip, Suite, Test, cache, program};
 
 use crate::clock::{assert_seconds, assert_split, number, pid_of};
 
@@ -30,6 +30,7 @@ fn check(t: &Test, run: &Run, python: &Python) {
     let report = run.report();
     let process = report.process(pid_of(&result));
     assert_eq!(process.python, Some(python.version()));
+    assert_eq!(process.exit_code, Some(0));
     assert!(report.complete);
     assert_eq!(report.quality.lost, 0);
 }
@@ -104,19 +105,13 @@ fn deleted_before_it_starts(t: &Test, python: &Python) -> Outcome {
 
 /// Starts `job`, puts another ELF file in the place of `file` as an upgrade would, and attaches.
 fn attach_after_replacing(t: &Test, mut job: Command, file: &Path) -> Run {
-    let gate = t.gate(&mut job);
-    let job = Job::spawn(&mut job);
-    gate.wait_for(1);
-    let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).expect("read the maps");
+    let (job, gate) = t.start_at_gate(&mut job);
+    let pid = job.pid();
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).expect("read the maps");
     assert!(maps.contains(&*file.to_string_lossy()), "{maps}");
     fs::remove_file(file).expect("delete the file");
     fs::copy("/bin/sh", file).expect("put another in its place");
-
-    let (xprof, recording) = t.attach(&[], job.pid());
-    gate.open();
-    let job = job.wait().succeeded();
-    xprof.wait().succeeded();
-    Run { recording, job }
+    t.attach_and_finish(job, &gate, pid)
 }
 
 fn replaced_under_the_job(t: &Test, python: &Python) -> Outcome {

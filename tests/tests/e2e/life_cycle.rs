@@ -104,15 +104,8 @@ fn main_exits_recorded(t: &Test) -> Outcome {
 }
 
 fn main_exits_attached(t: &Test) -> Outcome {
-    let mut job = main_exits(t)?;
-    let gate = t.gate(&mut job);
-    let job = Job::spawn(&mut job);
-    gate.wait_for(1);
-    let (xprof, recording) = t.attach(&[], job.pid());
-    gate.open();
-    let job = job.wait();
-    xprof.wait().succeeded();
-    check_survivor(&recording, &job);
+    let run = t.attach_at_gate(&mut main_exits(t)?);
+    check_survivor(&run, &run.job);
     Ok(())
 }
 
@@ -147,16 +140,10 @@ fn namespaces_recorded(t: &Test) -> Outcome {
 }
 
 fn namespaces_attached(t: &Test) -> Outcome {
-    let mut job = contained(t)?;
-    let gate = t.gate(&mut job);
-    let job = Job::spawn(&mut job);
-    gate.wait_for(1);
+    let (job, gate) = t.start_at_gate(&mut contained(t)?);
     let python = descendants(job.pid())[0];
-    let (xprof, recording) = t.attach(&[], python);
-    gate.open();
-    let job = job.wait().succeeded();
-    xprof.wait().succeeded();
-    assert_eq!(check_contained(t, &Run { recording, job }), python);
+    let run = t.attach_and_finish(job, &gate, python);
+    assert_eq!(check_contained(t, &run), python);
     Ok(())
 }
 
@@ -188,16 +175,10 @@ fn strangers(t: &Test) -> Outcome {
 
     let mut job = python.command();
     let recorded = t.record(&[], job.arg(t.workload("split.py")));
-    let gate = t.gate(&mut job);
-    let job = Job::spawn(&mut job);
-    gate.wait_for(1);
-    let (xprof, recording) = t.attach(&[], job.pid());
-    gate.open();
-    let job = job.wait().succeeded();
-    xprof.wait().succeeded();
+    let attached = t.attach_at_gate(&mut job);
     assert!(stranger.is_running());
 
-    for run in [recorded, Run { recording, job }] {
+    for run in [recorded, attached] {
         let pids: Vec<u32> = run.report().processes.iter().map(|p| p.pid).collect();
         assert_eq!(pids, [pid_of(&run.job.result())]);
         let wall = run.folded(&["--weight", "wall"]);

@@ -80,13 +80,7 @@ fn split(t: &Test, way: Way) -> Outcome {
 fn split_attached(t: &Test, python: &Python) -> Outcome {
     t.need_root()?;
     let mut job = python.command();
-    let gate = t.gate(job.arg(t.workload("split.py")));
-    let job = Job::spawn(&mut job);
-    gate.wait_for(1);
-    let (xprof, recording) = t.attach(&[], job.pid());
-    gate.open();
-    let job = job.wait().succeeded();
-    xprof.wait().succeeded();
+    let Run { recording, job } = t.attach_at_gate(job.arg(t.workload("split.py")));
     assert_split(t, &recording.folded(&[]), &job.result());
     let waiting = recording.folded(&["--weight", "wall"]).with("gate");
     waiting.assert_all("waits at the gate", |s| s.has_chain(&["<module>", "gate"]));
