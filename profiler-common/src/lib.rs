@@ -24,6 +24,8 @@ pub const fn mix(state: u64, value: u64) -> u64 {
 pub struct StackExtent {
     pub first_page: u64,
     pub pages: u64,
+    /// Whether the pages end at the stack's top, or within the stack, so that all exist.
+    pub has_top: bool,
 }
 
 impl StackExtent {
@@ -44,12 +46,17 @@ impl StackExtent {
         let to_top = start_stack
             .wrapping_sub(first_page)
             .min(thread_pointer.wrapping_sub(first_page));
-        let pages = if to_top > Self::LARGEST_STACK {
-            Self::PAGES_WITHOUT_TOP
-        } else {
+        let has_top = to_top <= Self::LARGEST_STACK;
+        let pages = if has_top {
             (to_top / page + 1).min(Self::MAX_PAGES)
+        } else {
+            Self::PAGES_WITHOUT_TOP
         };
-        Self { first_page, pages }
+        Self {
+            first_page,
+            pages,
+            has_top,
+        }
     }
 }
 
@@ -61,7 +68,9 @@ mod tests {
     fn the_copy_ends_at_the_nearer_top_above_the_stack_pointer() {
         let (main, thread) = (0x7ffc_0000_5008, 0x7f00_0000_96c0);
         let extent = |sp| {
-            let StackExtent { first_page, pages } = StackExtent::new(sp, main, thread);
+            let StackExtent {
+                first_page, pages, ..
+            } = StackExtent::new(sp, main, thread);
             (first_page, pages)
         };
         assert_eq!(extent(0x7ffc_0000_3800), (0x7ffc_0000_3000, 3));

@@ -4,9 +4,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::PAGE_SIZE;
 use crate::maps::CallTotals;
 use crate::python::{Findings, Frames};
+use crate::{PAGE_SIZE, StackExtent};
 
 pub struct Kind;
 
@@ -70,6 +70,11 @@ pub struct Context {
 }
 
 impl Context {
+    #[inline(always)]
+    pub fn stack_extent(&self) -> StackExtent {
+        StackExtent::new(self.registers.rsp, self.start_stack, self.thread_pointer)
+    }
+
     /// The registers may belong to the old program and the memory to the new one.
     pub const IN_EXEC: u64 = 1;
     /// The thread has let go of its memory.
@@ -104,6 +109,10 @@ pub struct Task {
     pub creator: u32,
     /// In an `EXIT`, the process's wait status, should this be its last thread.
     pub status: u32,
+    /// In a `FORK`: whether the task has its creator's memory, as a thread or after `vfork`.
+    pub shares_memory: u32,
+    /// In an `EXIT`: whether all threads of the process are ending.
+    pub is_group_exit: u32,
     pub time: u64,
     /// The address of its `task_struct`, by which the kernel side looks it up.
     pub task: u64,

@@ -114,10 +114,14 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn is_group_exit(self) -> bool {
+        read::<u32>(self.group(), setting!(kernel.signal_flags)) & SIGNAL_GROUP_EXIT != 0
+    }
+
+    #[inline(always)]
     pub fn wait_status(self) -> u32 {
-        let group = self.group();
-        if read::<u32>(group, setting!(kernel.signal_flags)) & SIGNAL_GROUP_EXIT != 0 {
-            read(group, setting!(kernel.signal_group_exit_code))
+        if self.is_group_exit() {
+            read(self.group(), setting!(kernel.signal_group_exit_code))
         } else {
             read(self.0, setting!(kernel.task_exit_code))
         }

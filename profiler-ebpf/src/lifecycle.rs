@@ -89,6 +89,8 @@ fn describe(record: &mut records::Task, kind: u32, task: Task, thread: &Thread) 
     record.tid = task.tid();
     record.ppid = task.parent().pid();
     record.status = task.wait_status();
+    record.shares_memory = (task.mm() == Task::current().mm()).into();
+    record.is_group_exit = task.is_group_exit().into();
     record.time = now();
     record.task = task.0;
     record.thread = thread.serial;

@@ -62,14 +62,14 @@ extern "C" fn walk_step(index: u32) -> u32 {
     let step = scratch
         .walk
         .step(&mut UserMemory, &mut scratch.sample.frames);
-    if step == Step::Frame {
-        let key = scratch.walk.code_key;
-        if let Some(sent) = value(SENT_CODES.get_ptr_mut(key as u32 % SENT_CODES_LEN))
-            && *sent != key
-            && send_code(index) != 0
-        {
-            *sent = key;
-        }
+    let key = scratch.walk.code_key;
+    if step == Step::Frame
+        && key != 0
+        && let Some(sent) = value(SENT_CODES.get_ptr_mut(key as u32 % SENT_CODES_LEN))
+        && *sent != key
+        && send_code(index) != 0
+    {
+        *sent = key;
     }
     (step != Step::Done).into()
 }

@@ -94,13 +94,7 @@ extern "C" fn send_stack(index: u32) -> u32 {
         return 0;
     };
     let head = &scratch.sample.head;
-    let Context {
-        registers,
-        start_stack,
-        thread_pointer,
-        ..
-    } = &head.context;
-    let extent = StackExtent::new(registers.rsp, *start_stack, *thread_pointer);
+    let extent = head.context.stack_extent();
     let mut sent = 0;
     for page in 0..StackExtent::MAX_PAGES {
         if page >= reload(&extent.pages) {

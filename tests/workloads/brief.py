@@ -1,7 +1,8 @@
-"""Things that last far less than a period: `children`, or `naps`."""
+"""Things that last far less than a period: `children`, `naps` or `threads`."""
 
 import os
 import sys
+import threading
 import time
 
 import job
@@ -26,6 +27,22 @@ def naps():
     while time.thread_time() < 0.6:
         time.sleep(0.00002)
     return time.monotonic() - start
+
+
+def threads():
+    """Gives how long they slept, one after the other."""
+    slept = []
+
+    def sleep():
+        start = time.monotonic()
+        time.sleep(0.003)
+        slept.append(time.monotonic() - start)
+
+    for _ in range(400):
+        thread = threading.Thread(target=sleep)
+        thread.start()
+        thread.join()
+    return sum(slept)
 
 
 job.result(figure=globals()[sys.argv[1]]())

@@ -19,7 +19,8 @@ pub type Frames = [Frame; MAX_FRAMES];
 pub struct Frame {
     /// The address of its code object.
     pub code: u64,
-    /// That object's [`Identity::key`](super::Identity::key).
+    /// That object's [`Identity::key`](super::Identity::key), or zero if it could not be read.
+    /// eBPF cannot read a page that is swapped out, or that NUMA balancing has made fault.
     pub key: u64,
     /// From 3.11, for a frame that was called from C: an address in the native frame that runs
     /// it and the frames that it calls. Otherwise zero.
@@ -39,11 +40,11 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// No interpreter was known.
+    /// No interpreter was known, or no thread state was found. The thread may well run no Python.
     pub const NOT_WALKED: u16 = 0;
-    /// Every frame was read. A thread that runs no Python has none.
+    /// Every frame was read. There may be none.
     pub const WHOLE: u16 = 1;
-    /// The outer frames are missing: the walk ran out of steps or room.
+    /// The outer frames are missing: the walk ran out of steps or room, or could not read on.
     pub const CUT: u16 = 2;
     /// The interpreter was between two states.
     pub const TORN: u16 = 3;
@@ -107,6 +108,8 @@ impl Walk {
         } else if self.searched != 0 {
             self.search(memory);
             Step::More
+        } else if self.state == 0 {
+            self.finish(Findings::NOT_WALKED)
         } else {
             self.finish(Findings::WHOLE)
         }
@@ -118,18 +121,21 @@ impl Walk {
         Step::Done
     }
 
-    /// Whether `state` is in its interpreter's list. A freed one keeps its thread id.
+    /// Whether `state` is not seen to have left its interpreter's list. A freed one keeps its
+    /// thread id.
     #[inline(always)]
     fn is_linked(&self, memory: &mut impl Memory, state: u64) -> bool {
         let layout = &self.interpreter.layout;
-        let link = match memory.pointer(state, layout.state_previous) {
-            0 => {
-                let interpreter = memory.pointer(state, layout.state_interpreter);
-                memory.pointer(interpreter, layout.interpreter_threads)
-            }
-            previous => memory.pointer(previous, layout.state_next),
+        let (holder, offset) = match memory.pointer(state, layout.state_previous) {
+            0 => (
+                memory.pointer(state, layout.state_interpreter),
+                layout.interpreter_threads,
+            ),
+            previous => (previous, layout.state_next),
         };
-        link == state
+        let mut link = 0u64;
+        let address = holder.wrapping_add(offset.into());
+        !memory.read(address, bytemuck::bytes_of_mut(&mut link)) || link == state
     }
 
     #[inline(always)]
@@ -174,7 +180,11 @@ impl Walk {
         let layout = &self.interpreter.layout;
         let (address, count) = (self.frame, self.findings.frames as usize);
         if !self.object.load(memory, address, layout.frame_size) {
-            return self.finish(Findings::TORN);
+            return self.finish(if count == 0 {
+                Findings::TORN
+            } else {
+                Findings::CUT
+            });
         }
         let previous = self.object.word(layout.frame_previous);
         self.frame = previous;
@@ -208,39 +218,42 @@ impl Walk {
         }
 
         let code = self.object.word(layout.frame_code) & !Layout::POINTER_TAGS;
+        if code == 0 {
+            return self.finish(Findings::TORN);
+        }
         if count == 0 || code != self.code.address() {
-            if !self.code.load(memory, layout, code) {
-                return self.finish(Findings::TORN);
+            self.code_key = 0;
+            if self.code.load(memory, layout, code) {
+                // `PyCode_Type` may have no symbol, but all frames must agree on it.
+                let code_type = self.code.word(layout.object_type);
+                if self.code_type != 0 && code_type != self.code_type {
+                    return self.finish(Findings::TORN);
+                }
+                self.code_type = code_type;
+                self.code_key = self.code.identify(memory, layout, self.image).key;
             }
-            // `PyCode_Type` may have no symbol, but all frames must agree on it.
-            let code_type = self.code.word(layout.object_type);
-            if count != 0 && code_type != self.code_type {
-                return self.finish(Findings::TORN);
-            }
-            self.code_type = code_type;
-            self.code_key = self.code.identify(memory, layout, self.image).key;
         }
         frames[count % MAX_FRAMES] = Frame {
             code,
             key: self.code_key,
             anchor,
-            position: self.position(memory),
+            position: self.position(memory, code),
         };
         self.findings.frames = count as u32 + 1;
         Step::Frame
     }
 
     #[inline(always)]
-    fn position(&self, memory: &mut impl Memory) -> i64 {
+    fn position(&self, memory: &mut impl Memory, code: u64) -> i64 {
         let layout = &self.interpreter.layout;
         if layout.instruction_unit != 0 {
             let index = self.object.int(layout.frame_instruction) as i32;
             return i64::from(index).wrapping_mul(layout.instruction_unit.into());
         }
         let bytecode = if layout.frame_bytecode_copy == ABSENT {
-            self.code
-                .address()
-                .wrapping_add(layout.code_bytecode.into())
+            code.wrapping_add(layout.code_bytecode.into())
+        } else if self.code_key == 0 {
+            return i64::MAX;
         } else {
             let copy = self.object.int(layout.frame_bytecode_copy).wrapping_mul(8);
             let copies = self.code.word(layout.code_bytecode_copies);

@@ -3,9 +3,6 @@
 use super::{Node, Process, Profile, Thread, Times, Tree};
 use crate::model::{Frame, FrameKind};
 
-/// The one frame of the stack that stands for CPU time which no sample covers.
-pub const UNSAMPLED: &str = "[unsampled]";
-
 /// What the width of a stack stands for. Times are in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weight {
@@ -27,7 +24,7 @@ pub struct Detail {
 /// The weight of one stack in one thread. It is never zero.
 pub struct Row<'a> {
     pub process: &'a Process,
-    /// `None` for [`UNSAMPLED`].
+    /// `None` for [`Frame::UNSAMPLED`].
     pub thread: Option<&'a Thread>,
     pub stack: Node,
     pub weight: u64,
@@ -45,7 +42,7 @@ impl<'a> Stacks<'a> {
     pub fn new(profile: &'a Profile, weight: Weight, detail: Detail) -> Self {
         let mut tree = Tree::default();
         let shown = shown(&profile.tree, &mut tree, detail);
-        let unsampled = tree.intern(Frame::marker(UNSAMPLED));
+        let unsampled = tree.intern(Frame::marker(Frame::UNSAMPLED));
         let unsampled = tree.child(None, unsampled);
 
         let mut rows = Vec::new();

@@ -21,7 +21,7 @@ impl Errands {
     pub const SHORT: Duration = Duration::from_millis(500);
     /// For opening files, which may be on a slow network.
     pub const LONG: Duration = Duration::from_secs(5);
-    const MOST_STUCK: usize = 64;
+    const MOST_STUCK: usize = 1024;
 
     /// `None` if it took longer than `patience`, or an earlier errand for `process` still hangs.
     pub fn run<T: Send + 'static>(
@@ -34,6 +34,8 @@ impl Errands {
         if self.stuck.len() == Self::MOST_STUCK || self.stuck.iter().any(|it| it.0 == process) {
             return None;
         }
+        // What holds up one process, such as a file server, often holds up many.
+        let patience = patience / (1 + self.stuck.len() as u32).pow(2).min(50);
         let (errands, runner) = self.runner.take().or_else(spawn)?;
         let (reply, result) = mpsc::sync_channel(1);
         errands

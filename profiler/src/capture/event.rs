@@ -13,8 +13,8 @@ pub enum Event {
     /// Goes into the recording as it is.
     Record(Record),
     Stack(Box<Snapshot>),
-    /// More of a thread's time, spent where its latest stack of the activity `like` was, or
-    /// without one, its latest of any.
+    /// More of a thread's time, spent where its latest stack of the activity `like` was, if it
+    /// has had one.
     Time {
         time: Time,
         thread: ThreadId,

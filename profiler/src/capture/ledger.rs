@@ -135,6 +135,14 @@ impl Ledger {
         charge
     }
 
+    /// The thread has ended, and its CPU clock has caught up to `cpu`. Gives what is still owed.
+    pub fn close(&mut self, cpu: u64) -> Duration {
+        self.owed -= cpu.saturating_sub(self.clocks.cpu) as i64;
+        let owed = self.owed();
+        self.possible = 0;
+        owed
+    }
+
     /// The waiting for a CPU that belongs to the thread's running or blocked stack, and has not
     /// been charged.
     pub fn take_delay(&mut self, stack: Activity) -> Duration {

@@ -29,6 +29,8 @@ pub struct Frame {
 impl Frame {
     /// The first frame of a stack that could not be followed to its root.
     pub const TRUNCATED: &str = "[truncated]";
+    /// The only frame of time for which no stack was taken.
+    pub const UNSAMPLED: &str = "[unsampled]";
 
     pub fn marker(name: &str) -> Frame {
         Frame {

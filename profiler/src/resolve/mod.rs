@@ -15,15 +15,13 @@ mod symbols;
 mod unwind;
 mod waits;
 
-use std::time::Duration;
-
 use rustc_hash::FxHashMap;
 
 use self::calls::Calls;
 use self::stacks::Stacks;
 use self::waits::Waits;
 use crate::capture::{Event, Purpose, Snapshot};
-use crate::model::{Activity, Record, Sample, ThreadId, Time};
+use crate::model::{Activity, Frame, Record, Sample, StackId, ThreadId};
 use crate::probes::TABLE;
 
 #[derive(Default)]
@@ -54,7 +52,20 @@ impl Resolver {
                 activity,
                 duration,
                 like,
-            } => records.extend(self.more_time(time, (thread, like), activity, duration)),
+            } => {
+                let known = self.like(thread, like, activity);
+                let (stack, holds_gil) =
+                    known.unwrap_or_else(|| (self.stacks.marker(Frame::UNSAMPLED, records), false));
+                records.push(Record::Sample(Sample {
+                    time,
+                    thread,
+                    stack,
+                    activity,
+                    duration,
+                    holds_gil,
+                    unwound: None,
+                }));
+            }
             Event::Calls(batch) => {
                 let name = TABLE[batch.row].name;
                 (self.calls).add(batch, || self.stacks.unknown_caller(name, records));
@@ -104,20 +115,18 @@ impl Resolver {
         }
     }
 
-    fn more_time(
+    /// The stack and the GIL of the thread's latest sample of the activity `like`, or of another
+    /// that can stand in for it.
+    fn like(
         &self,
-        time: Time,
-        (thread, like): (ThreadId, Activity),
+        thread: ThreadId,
+        like: Activity,
         activity: Activity,
-        duration: Duration,
-    ) -> Option<Record> {
-        let mut latest = [like, Activity::Running, Activity::Blocked].into_iter();
-        Some(Record::Sample(Sample {
-            time,
-            activity,
-            duration,
-            unwound: None,
-            ..*latest.find_map(|it| self.latest.get(&(thread, it)))?
-        }))
+    ) -> Option<(StackId, bool)> {
+        let mut latest = [like, Activity::Blocked, Activity::Running].into_iter();
+        let sample = latest.find_map(|it| self.latest.get(&(thread, it)))?;
+        // Where a thread runs says nothing of where it blocks.
+        (activity != Activity::Blocked || sample.activity == Activity::Blocked)
+            .then_some((sample.stack, sample.holds_gil))
     }
 }

@@ -35,8 +35,7 @@ impl Stacks {
         records: &mut Vec<Record>,
     ) -> (StackId, Unwound) {
         if let Some(marker) = outside_any_program(&snapshot.context) {
-            let frame = self.interner.frame(Frame::marker(marker), records);
-            return (self.stack(&[frame], records), Unwound::Whole);
+            return (self.marker(marker, records), Unwound::Whole);
         }
         let thread = Thread {
             context: &snapshot.context,
@@ -83,6 +82,12 @@ impl Stacks {
             }
         }
         (self.stack(&frames, records), unwound)
+    }
+
+    /// The stack that is nothing but a marker.
+    pub fn marker(&mut self, name: &str, records: &mut Vec<Record>) -> StackId {
+        let frame = self.interner.frame(Frame::marker(name), records);
+        self.stack(&[frame], records)
     }
 
     /// The stack of calls to `function` of which none had its stack taken.

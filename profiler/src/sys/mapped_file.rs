@@ -9,7 +9,7 @@ use memmap2::{Mmap, UncheckedAdvice};
 pub fn map_file(file: &File) -> io::Result<Mmap> {
     // SAFETY: the mapping is read-only, and its bytes are parsed as untrusted, with every access
     // checked against a length that cannot change. If the file is cut short meanwhile, SIGBUS
-    // ends this process, as it does any that has the library loaded.
+    // ends this process, which harms no job.
     unsafe { Mmap::map(file) }
 }
 

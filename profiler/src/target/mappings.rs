@@ -67,9 +67,10 @@ impl MappedRange {
     }
 
     /// The very file that is mapped, even if it was deleted or lies in a container.
-    pub fn open(&self, thread: Tid) -> Option<File> {
+    pub fn open(&self, thread: Tid) -> io::Result<File> {
+        let mut failure = io::ErrorKind::NotFound.into();
         let Backing::File { path, inode } = &self.backing else {
-            return None;
+            return Err(failure);
         };
         let Range { start, end } = self.addresses;
         let within = path.strip_prefix("/").unwrap_or(path);
@@ -81,7 +82,14 @@ impl MappedRange {
         ];
         // Overlays and subvolumes report a different device here than there.
         let is_it = |file: &File| file.metadata().is_ok_and(|it| it.ino() == *inode);
-        (ways.iter()).find_map(|way| open_regular(way).ok().filter(is_it))
+        for way in ways {
+            match open_regular(&way) {
+                Ok(file) if is_it(&file) => return Ok(file),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => failure = error,
+                _ => {}
+            }
+        }
+        Err(failure)
     }
 }
 

@@ -53,6 +53,19 @@ impl ProcessMemory {
         stack
     }
 
+    /// `stack` with the pages that it lacks.
+    pub fn fill_holes(&self, stack: &StackMemory, extent: StackExtent) -> StackMemory {
+        let mut filled = StackMemory::default();
+        for page in 0..extent.pages {
+            let address = Address(extent.first_page.wrapping_add(page * PAGE_SIZE as u64));
+            match stack.page(address) {
+                Some(bytes) => filled.push(address, bytes),
+                None => filled.push(address, &self.bytes(address, PAGE_SIZE)),
+            }
+        }
+        filled
+    }
+
     fn block(&mut self, address: u64) -> Option<&[u8]> {
         if !self.blocks.contains_key(&address) {
             if self.blocks.len() == Self::MAX_BLOCKS {

@@ -1,11 +1,12 @@
 //! An ELF file that a process maps, held open so that it outlives its path and the process.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use memmap2::Mmap;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -22,7 +23,7 @@ pub struct FileKey {
     device: u64,
     inode: u64,
     size: u64,
-    modified: (i64, i64),
+    modified: SystemTime,
 }
 
 impl FileKey {
@@ -32,8 +33,12 @@ impl FileKey {
             device: it.dev(),
             inode: it.ino(),
             size: it.size(),
-            modified: (it.mtime(), it.mtime_nsec()),
+            modified: it.modified().ok()?,
         })
+    }
+
+    pub fn is_modified_since(&self, time: SystemTime) -> bool {
+        self.modified >= time
     }
 
     /// Whether both are of one file, at whatever times.
@@ -79,9 +84,16 @@ impl Module {
         let range = ranges.find(|it| it.backing == Backing::Vdso)?.addresses;
         let length = (range.end - range.start) as usize;
         let bytes = ProcessMemory::new(own).bytes(Address(range.start), length);
-        let mut file = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC).ok()?);
-        file.write_all(&bytes).ok()?;
-        Module::new(file, "[vdso]".into(), None)
+        Module::new(in_memory(&bytes[..])?, "[vdso]".into(), None)
+    }
+
+    /// The same from a copy in memory, which neither holds on to the file nor changes with it.
+    pub fn detached(self) -> Option<Module> {
+        let copy = Module::new(in_memory(&self.file)?, self.path, self.root)?;
+        Some(Module {
+            key: self.key,
+            ..copy
+        })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -96,6 +108,12 @@ impl Module {
     pub fn elf(&self) -> Option<Elf<'_>> {
         Elf::parse(&self.bytes)
     }
+}
+
+fn in_memory(mut bytes: impl Read) -> Option<File> {
+    let mut file = File::from(memfd_create("module", MFdFlags::MFD_CLOEXEC).ok()?);
+    io::copy(&mut bytes, &mut file).ok()?;
+    Some(file)
 }
 
 /// Opens a file that the job may have chosen. A device or a FIFO is refused without being opened,

@@ -99,6 +99,12 @@ impl StackMemory {
         }
     }
 
+    /// The page at `address`, if it is there.
+    pub fn page(&self, address: Address) -> Option<&[u8]> {
+        let index = self.pages.binary_search(&address.0).ok()?;
+        self.bytes.chunks_exact(PAGE_SIZE).nth(index)
+    }
+
     pub fn len(&self) -> usize {
         self.bytes.len()
     }

@@ -2,11 +2,12 @@
 
 use xprof_tests::{Outcome, Python, Suite, Test};
 
-use crate::clock::{assert_seconds, number};
+use crate::clock::{assert_seconds, number, pid_of};
 
 pub fn add(suite: &mut Suite) {
     suite.test("children_keep_their_cpu_time", children);
     suite.test("naps_keep_their_python_line", naps);
+    suite.test("threads_keep_their_blocked_time", threads);
 }
 
 fn children(t: &Test) -> Outcome {
@@ -41,5 +42,28 @@ fn naps(t: &Test) -> Outcome {
     let napping = wall.filter(|stack| stack.has("naps") || stack.is_truncated());
     assert_seconds(&napping, number(&run.job.result()["figure"]), "the naps");
     napping.assert_share(75.0, "has its Python frames", |it| it.has("naps"));
+    Ok(())
+}
+
+fn threads(t: &Test) -> Outcome {
+    t.need_root()?;
+    let mut job = Python::debian()?.command();
+    let run = t.record(&[], job.arg(t.workload("brief.py")).arg("threads"));
+    let (report, result) = (run.report(), run.job.result());
+    let threads = report.json["threads"].as_array().expect("a list");
+    let sleepers = threads.iter().filter(|it| it["tid"] != pid_of(&result));
+    let sum = |field: &str| sleepers.clone().map(|it| number(&it[field])).sum::<f64>();
+    // They ask for 1.2 s. On a busy machine they also wait for the GIL, outside their own clock.
+    let (blocked, waited) = (sum("blocked_s"), sum("blocked_s") + sum("runnable_s"));
+    let slept = number(&result["figure"]);
+    assert!(
+        blocked > 1.1 && waited > 0.8 * slept,
+        "{blocked} s and {waited} s of {slept} s"
+    );
+    assert!(
+        blocked < report.duration_s,
+        "{blocked} s of {} s",
+        report.duration_s
+    );
     Ok(())
 }

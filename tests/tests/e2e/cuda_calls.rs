@@ -19,6 +19,7 @@ pub fn add(suite: &mut Suite) {
     suite.test("are_late_in_a_forked_child_alone", after_fork);
     suite.on_one_python("have_python_lines_in_a_forked_child", after_python_fork);
     suite.on_one_python("are_late_after_attach", after_attach);
+    suite.test("are_inexact_once_the_main_thread_has_ended", orphans);
     suite.test("of_a_stranger_are_not_counted", stranger);
     suite.test("are_not_probed_unless_asked_for", not_asked_for);
 }
@@ -27,17 +28,17 @@ fn text(path: &Path) -> &str {
     path.to_str().expect("the path is text")
 }
 
-/// The C workload, which needs libcuda.
 fn program(t: &Test) -> Result<Command, Skip> {
+    linked(t, "calls/cuda.c")
+}
+
+/// A C workload that needs libcuda.
+fn linked(t: &Test, source: &str) -> Result<Command, Skip> {
     t.need_root()?;
     let nvidia = Nvidia::find()?;
     let rpath = format!("-Wl,-rpath,{}", text(nvidia.libcuda.parent().unwrap()));
     let flags = ["-I", text(&nvidia.include), text(&nvidia.libcuda), &rpath];
-    Ok(Command::new(t.compile(
-        "cuda",
-        &["calls/cuda.c"],
-        &flags,
-    )?))
+    Ok(Command::new(t.compile("cuda", &[source], &flags)?))
 }
 
 fn script(t: &Test, python: &Python, libcuda: &Path) -> Result<Command, Skip> {
@@ -144,6 +145,19 @@ fn after_fork(t: &Test) -> Outcome {
     }
     let launches = child[1].stacks(&run);
     launches.assert_all("from a worker", |stack| stack.has("worker"));
+    Ok(())
+}
+
+fn orphans(t: &Test) -> Outcome {
+    let report = t
+        .record(&["--exact"], &linked(t, "calls/orphans.c")?)
+        .report();
+    let call = report.call(report.processes[0].pid, "cuInit");
+    assert!(
+        (1..=2).contains(&call.count) && !call.count_exact,
+        "{:#}",
+        report.json
+    );
     Ok(())
 }
 

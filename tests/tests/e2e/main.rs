@@ -7,6 +7,7 @@ use xprof_tests::Suite;
 mod brief;
 mod clock;
 mod cuda_calls;
+mod elusive;
 mod failures;
 mod harness;
 mod install;
@@ -27,6 +28,7 @@ mod wrapper;
 fn main() -> ExitCode {
     let mut suite = Suite::default();
     suite.topic("brief", brief::add);
+    suite.topic("elusive", elusive::add);
     suite.topic("harness", harness::add);
     suite.topic("wrapper", wrapper::add);
     suite.topic("terminal", terminal::add);

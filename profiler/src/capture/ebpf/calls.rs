@@ -11,9 +11,14 @@ use crate::capture::{CallBatch, Event, Place, Purpose};
 use crate::model::{ThreadId, Time};
 use crate::probes::{Role, TABLE};
 
-/// What has been passed on so far, by key.
 #[derive(Default)]
-pub struct Calls(FxHashMap<u64, CallTotals>);
+pub struct Calls {
+    /// What has been passed on so far, by key.
+    seen: FxHashMap<u64, CallTotals>,
+    /// Whether a reading of the totals waits among the inputs. A second one would still hold the
+    /// keys that the first is about to close.
+    pub is_reading: bool,
+}
 
 impl Calls {
     /// A call's stack has come, with the totals at that moment.
@@ -40,7 +45,7 @@ impl Calls {
         totals: CallTotals,
         has_own_stack: bool,
     ) -> Option<Event> {
-        let seen = self.0.entry(key).or_default();
+        let seen = self.seen.entry(key).or_default();
         let more = |seen: &mut u64, total: u64| {
             let more = total.saturating_sub(*seen);
             *seen += more;
@@ -63,21 +68,24 @@ impl Calls {
 impl Capture {
     /// Reads the totals, to be used after `delay`: a call is counted before its stack is sent.
     pub(super) fn read_call_totals(&mut self, delay: Duration) {
+        if std::mem::replace(&mut self.calls.is_reading, true) {
+            return;
+        }
         let read = Time::now();
         let totals = match self.prober.has_linked() {
             true => self.kernel.call_totals(),
             false => Ok(Vec::new()),
         };
-        match totals {
-            Ok(totals) => (self.inputs).add(Time::now() + delay, Input::CallTotals(read, totals)),
-            Err(error) => {
-                self.losses.calls += 1;
-                self.note(format!("The counts of calls cannot be read: {error}."));
-            }
-        }
+        let totals = totals.unwrap_or_else(|error| {
+            self.losses.calls += 1;
+            self.note(format!("The counts of calls cannot be read: {error}."));
+            Vec::new()
+        });
+        (self.inputs).add(Time::now() + delay, Input::CallTotals(read, totals));
     }
 
     pub(super) fn use_call_totals(&mut self, read: Time, all: Vec<(u64, CallTotals)>) {
+        self.calls.is_reading = false;
         if !all.is_empty() {
             (self.kernel).set_coarse_calls(all.len() > MAX_CALL_KEYS as usize / 2);
         }
@@ -100,7 +108,7 @@ impl Capture {
             };
             if is_done {
                 self.kernel.forget_calls(key);
-                self.calls.0.remove(&key);
+                self.calls.seen.remove(&key);
                 self.events.push(Event::PlaceClosed(Place(key)));
             }
         }

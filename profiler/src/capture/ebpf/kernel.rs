@@ -243,7 +243,7 @@ impl Kernel {
     }
 
     pub fn forget_calls(&mut self, key: u64) {
-        // It is absent if two readings overlapped.
+        // Only this side removes keys, so it is there.
         let _ = self.calls.remove(&Plain(key));
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_common::records::{Clocks, Inspection, Kind, Task};
+use profiler_common::records::{Inspection, Kind, Task};
 
 use super::Capture;
 use super::links::{Cause, Probed};
@@ -51,7 +51,8 @@ impl Capture {
             task: task.task,
             ledger: Ledger::new(time, task.clocks),
             has_stack: false,
-            unread: None,
+            wait: None,
+            python_state: 0,
             ended: None,
         };
         let is_held = process.held;
@@ -96,7 +97,11 @@ impl Capture {
             process.space = creator.space.clone();
             process.unread = creator.unread;
             process.python = creator.python.inherited();
-            inherited = creator.probed.mapped();
+            // After `vfork` it may call nothing before its exec, and a link of its own could count
+            // its creator's calls again.
+            if task.shares_memory == 0 {
+                inherited = creator.probed.mapped();
+            }
             // The kernel side copies this at the fork, but may not have had it yet.
             if let Some(chosen) = &process.python.chosen {
                 self.kernel.set_interpreter(task.image, chosen.interpreter);
@@ -128,6 +133,7 @@ impl Capture {
         process.announce(&mut self.events);
         let took_over = thread.record.tid != Tid(task.tid);
         thread.record.tid = Tid(task.tid);
+        thread.python_state = 0;
         thread.record.name = thread_name(&task.name);
         thread.announce(&mut self.events);
         process.live = vec![Tid(task.tid)];
@@ -149,8 +155,8 @@ impl Capture {
         self.tree.roster_is_stale = true;
     }
 
-    /// `exit` is the thread's last clocks and its process's wait status, if its end was seen.
-    pub(super) fn thread_ended(&mut self, serial: u64, time: Time, exit: Option<(Clocks, u32)>) {
+    /// `exit` is absent if its record was lost.
+    pub(super) fn thread_ended(&mut self, serial: u64, time: Time, exit: Option<&Task>) {
         let looked = self.looked.min(time);
         let Some((thread, process)) = self.tree.thread(serial).filter(|it| it.0.ended.is_none())
         else {
@@ -160,7 +166,7 @@ impl Capture {
         process.live.retain(|&tid| tid != thread.record.tid);
         let events = &mut self.events;
         if !process.held {
-            if let Some((clocks, _)) = exit {
+            if let Some(&Task { clocks, .. }) = exit {
                 let is_blocked = false;
                 thread.observe(
                     looked,
@@ -183,13 +189,15 @@ impl Capture {
                 events.push(Event::Record(Record::ProcessEnd {
                     process: process.record.id,
                     time,
-                    exit: exit.map(|(_, status)| from_wait_status(status)),
+                    exit: exit.map(|it| from_wait_status(it.status)),
                 }));
             }
             self.kernel.forget_interpreter(process.image);
             self.prober.end(process);
             process.python = Interpreters::default();
             self.tree.live_pids.remove(&pid);
+        } else if exit.is_some_and(|it| it.tid == it.pid && it.is_group_exit == 0) {
+            process.lost_main_thread(events);
         }
     }
 
@@ -201,6 +209,9 @@ impl Capture {
             && !process.held
         {
             self.events.extend(thread.report_cpu(inspection.clocks.cpu));
+            if inspection.state != Inspection::ACTIVE {
+                thread.close_account(inspection.clocks.cpu, &mut self.events);
+            }
         }
         if inspection.state >= Inspection::FREED {
             self.tree.tasks.remove(&inspection.task);

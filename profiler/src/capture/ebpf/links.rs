@@ -29,6 +29,8 @@ const MOST_EXPECTED: usize = 16;
 const FORESIGHT_INTERVAL: Duration = Duration::from_millis(250);
 const FORESIGHT_BURST: Duration = Duration::from_secs(16);
 
+const NO_MAIN_THREAD: &str = "probes do not outlast a process's main thread";
+
 /// How a process came to have a library.
 #[derive(Clone, Copy)]
 pub enum Cause {
@@ -41,7 +43,7 @@ pub enum Cause {
 pub struct Library {
     module: Arc<Module>,
     plan: Arc<Plan>,
-    /// Each with its cookie, the exits first. Or why there are none.
+    /// Each with its cookie. Or why there are none.
     sites: Result<Vec<(FileOffset, u64)>, String>,
 }
 
@@ -77,6 +79,15 @@ impl Process {
                 linked.gap = None;
                 linked.report(self.record.id, events);
             }
+        }
+    }
+
+    /// The kernel ties links to the main thread, and may drop their breakpoints once it has ended.
+    pub fn lost_main_thread(&mut self, events: &mut Vec<Event>) {
+        for linked in self.probed.0.iter_mut().filter(|it| it.is_mapped) {
+            linked.live = Err(NO_MAIN_THREAD.to_owned());
+            linked.gap = Some(Gap::NotProbed(NO_MAIN_THREAD.to_owned()));
+            linked.report(self.record.id, events);
         }
     }
 }
@@ -146,7 +157,8 @@ impl Prober {
         });
         self.libraries.insert(file.module.id, library.clone());
         (self.expected).retain(|it| !it.module.key.is_same_file(&file.module.key));
-        if self.expected.len() < MOST_EXPECTED {
+        // One that is being written may be written again, under a link that was made for it.
+        if self.expected.len() < MOST_EXPECTED && !file.is_fresh {
             self.expected.push(library.clone());
         }
         Some(library)
@@ -154,7 +166,10 @@ impl Prober {
 
     fn enter_sites(&mut self, plan: &Plan) -> Result<Vec<(FileOffset, u64)>, String> {
         let mut sites = Vec::new();
-        for site in &plan.sites {
+        // Sites go live one by one, and a call at the last must prove that all were.
+        let mut ordered = plan.sites.clone();
+        ordered.sort_by_key(|it| (it.kind != SiteKind::Exit, TABLE[it.row].role == Role::Opens));
+        for site in ordered {
             let SiteKind::Entry { pushed } = site.kind else {
                 sites.push((site.offset, EXIT_COOKIE));
                 continue;
@@ -171,7 +186,6 @@ impl Prober {
             sites.push((site.offset, self.sites_used.into()));
             self.sites_used += 1;
         }
-        sites.sort_by_key(|&(_, cookie)| cookie != EXIT_COOKIE);
         Ok(sites)
     }
 
@@ -254,7 +268,7 @@ impl Prober {
             return;
         }
         if !has_leader {
-            linked.live = Err("the process's main thread had ended".to_owned());
+            linked.live = Err(NO_MAIN_THREAD.to_owned());
         }
         let gap = match (&linked.live, cause) {
             (Err(reason), _) => Some(Gap::NotProbed(reason.clone())),

@@ -89,18 +89,28 @@ impl Capture {
         let Some(process) = self.tree.live_process(pid) else {
             return;
         };
-        let mut file = None;
+        let (mut file, mut refusal) = (None, None);
         if range.backing != Backing::Anonymous {
             let (files, asked) = (self.files.clone(), range.clone());
             let open = move || files.mapped(&asked, thread);
             match self.errands.run(process.record.id, Errands::LONG, open) {
-                Some(examined) => file = examined,
+                Some(Ok(examined)) => file = examined,
+                Some(Err(error)) => refusal = Some(error),
                 None => _ = process.unread.get_or_insert(cause),
             }
         }
         let mapping = Mapping::new(range, file.as_ref().map(|it| it.module.clone()));
         Arc::make_mut(&mut process.space).insert(mapping);
         let Some(file) = file else {
+            if let (Backing::File { path, .. }, Some(error)) = (&range.backing, refusal)
+                && error.kind() == std::io::ErrorKind::PermissionDenied
+            {
+                self.note(format!(
+                    "Root may not read {}, so any symbols, Python frames and calls in it are \
+                     missing. On NFS, make it readable to all; on FUSE, mount with allow_root.",
+                    path.display()
+                ));
+            }
             return;
         };
         (self.prober).mapped(process, &file, cause, &mut self.errands, &mut self.events);

@@ -4,6 +4,7 @@
 //! whenever it wakes it handles all that has come, in the order of time.
 
 mod attach;
+mod blocked;
 mod calls;
 mod closer;
 mod inputs;
@@ -14,7 +15,7 @@ mod mappings;
 mod offsets;
 mod python;
 mod safety;
-mod stacks;
+mod samples;
 mod tree;
 
 use std::collections::VecDeque;
@@ -22,6 +23,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use profiler_common::maps::Counter;
 use profiler_common::records::Kind;
 use rustc_hash::FxHashSet;
@@ -56,6 +58,8 @@ pub struct Capture {
     files: Arc<Files>,
     errands: Errands,
     calls: Calls,
+    /// The serials of blocked threads whose memory is to be read, in turn.
+    to_read: IndexSet<u64>,
 
     started: Time,
     /// The CPU time that one sample stands for.
@@ -102,6 +106,7 @@ impl Capture {
             files: Arc::new(Files::new(options.probes.clone())),
             errands: Errands::default(),
             calls: Calls::default(),
+            to_read: IndexSet::new(),
             period: Duration::from_secs(1) / options.rate.max(1),
             started: now,
             looked: now,
@@ -163,9 +168,19 @@ impl Capture {
     pub fn finish(&mut self) -> std::vec::Drain<'_, Event> {
         self.clocks.clear();
         self.look();
+        self.read_blocked(usize::MAX);
+        self.await_call_totals();
         self.read_call_totals(Duration::ZERO);
-        self.handle_inputs();
+        self.await_call_totals();
         self.events.drain(..)
+    }
+
+    /// Handles the inputs up to a reading of the totals that waits among them, and so settles.
+    fn await_call_totals(&mut self) {
+        while self.calls.is_reading {
+            self.inputs.wait(Time::now() + CALL_TOTALS_DELAY);
+            self.handle_inputs();
+        }
     }
 
     fn look(&mut self) {
@@ -175,17 +190,17 @@ impl Capture {
         let now = Time::now();
         self.kernel.inspect();
         self.handle_inputs();
+        self.read_blocked(blocked::THREADS_PER_LOOK);
         self.looked = now;
         self.kernel.flush_log();
     }
 
     fn handle_inputs(&mut self) {
-        let mut blocked = Vec::new();
         let mut is_settling = false;
         for (time, input) in self.inputs.take() {
             match input {
                 Input::Task(task) if task.kind == Kind::EXIT => {
-                    self.thread_ended(task.thread, time, Some((task.clocks, task.status)));
+                    self.thread_ended(task.thread, time, Some(&task));
                 }
                 Input::Task(task) => self.task_began(&task),
                 Input::Exec(task, arguments) => self.executed(&task, &arguments),
@@ -195,7 +210,7 @@ impl Capture {
                         process.python.receive(&head, &data);
                     }
                 }
-                Input::Inspection(inspection) => blocked.extend(self.inspected(*inspection)),
+                Input::Inspection(inspection) => self.inspected(*inspection),
                 Input::Change(pid, change) => self.changed(time, pid, change),
                 Input::LostChanges(count) => {
                     self.losses.events += count;
@@ -209,7 +224,6 @@ impl Capture {
                 }
             }
         }
-        self.read_blocked(blocked);
         if is_settling {
             self.settle();
         }
@@ -220,11 +234,10 @@ impl Capture {
             thread.settle(self.looked, &mut self.events);
         }
         self.reread_mappings();
-        self.reread_blocked();
-        self.files.trim(|| {
-            let mappings = self.tree.processes.values().flat_map(|it| it.space.iter());
-            (mappings.filter_map(|it| Some(it.module.as_ref()?.id))).collect()
-        });
+        self.retry_blocked();
+        let mappings = self.tree.processes.values().flat_map(|it| it.space.iter());
+        let modules = mappings.filter_map(|it| Some(it.module.as_ref()?.id));
+        self.files.trim(&modules.collect());
 
         let mut losses = std::mem::take(&mut self.losses);
         let seen = &mut self.kernel_losses;

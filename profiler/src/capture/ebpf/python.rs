@@ -108,12 +108,13 @@ impl Process {
     pub fn name_frames(
         &mut self,
         findings: Findings,
-        frames: &[Frame],
+        frames: &mut [Frame],
         errands: &mut Errands,
     ) -> Option<PythonStack> {
         if findings.outcome == Findings::TORN {
             return None;
         }
+        self.find_missing_keys(frames, errands)?;
         self.read_missing_code(frames, errands);
         let name = |frame: &Frame| {
             Some(PythonFrame {
@@ -133,6 +134,25 @@ impl Process {
             cut: findings.outcome == Findings::CUT,
             holds_gil: findings.holds_gil != 0,
         })
+    }
+
+    /// Code that the kernel side could not read is on a page that has long lain untouched, and so
+    /// belongs to a call that goes on for long.
+    fn find_missing_keys(&self, frames: &mut [Frame], errands: &mut Errands) -> Option<()> {
+        let codes = Vec::from_iter(frames.iter().filter(|it| it.key == 0).map(|it| it.code));
+        if codes.is_empty() {
+            return Some(());
+        }
+        let (layout, image) = (self.python.chosen.as_ref()?.interpreter.layout, self.image);
+        let mut memory = ProcessMemory::new(self.any_thread());
+        let keys = errands.run(self.record.id, Errands::SHORT, move || {
+            let key = |code| Code::key(&mut memory, &layout, image, code);
+            codes.into_iter().map(key).collect::<Option<Vec<_>>>()
+        });
+        for (frame, key) in frames.iter_mut().filter(|it| it.key == 0).zip(keys??) {
+            frame.key = key;
+        }
+        Some(())
     }
 
     fn read_missing_code(&mut self, frames: &[Frame], errands: &mut Errands) {

@@ -5,9 +5,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use profiler_common::records::{Clocks, Inspection};
+use profiler_common::records::Clocks;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::blocked::Wait;
 use super::links::{Cause, Probed};
 use super::python::Interpreters;
 use crate::capture::Event;
@@ -48,8 +49,10 @@ pub struct Thread {
     pub ledger: Ledger,
     /// Whether any stack of it has been taken, which time can be charged to.
     pub has_stack: bool,
-    /// Where it is blocked, if its memory could not be read.
-    pub unread: Option<Box<Inspection>>,
+    /// Where it is blocked, until its memory has been read.
+    pub wait: Option<Box<Wait>>,
+    /// Where its Python thread state was last found, or zero.
+    pub python_state: u64,
     pub ended: Option<Time>,
 }
 
@@ -70,12 +73,23 @@ impl Thread {
         let rest = self.ledger.unchanged(looked.min(seen.time))
             + self.ledger.observe(seen.time, seen.clocks, seen.is_blocked);
         events.extend(self.more(seen.time, rest, Activity::Blocked, Activity::Blocked));
-        self.unread = None;
+        self.wait = None;
         if self.has_stack {
-            for like in [Activity::Blocked, Activity::Running] {
-                let delay = self.ledger.take_delay(like);
-                events.extend(self.more(seen.time, delay, Activity::Runnable, like));
-            }
+            self.charge_delays(seen.time, events);
+        }
+    }
+
+    /// Gives out the time that no stack was taken for, once it has ended with the CPU time `cpu`.
+    pub fn close_account(&mut self, cpu: u64, events: &mut Vec<Event>) {
+        let (time, owed) = (self.ended.unwrap_or_default(), self.ledger.close(cpu));
+        events.extend(self.more(time, owed, Activity::Blocked, Activity::Blocked));
+        self.charge_delays(time, events);
+    }
+
+    fn charge_delays(&mut self, time: Time, events: &mut Vec<Event>) {
+        for like in [Activity::Blocked, Activity::Running] {
+            let delay = self.ledger.take_delay(like);
+            events.extend(self.more(time, delay, Activity::Runnable, like));
         }
     }
 

@@ -41,6 +41,12 @@ impl Code {
         Some(Code::new(name, file, lines))
     }
 
+    /// The key of the code object at `address`.
+    pub fn key(memory: &mut impl Memory, layout: &Layout, image: u64, address: u64) -> Option<u64> {
+        let mut object: CodeObject = bytemuck::Zeroable::zeroed();
+        (object.load(memory, layout, address)).then(|| object.identify(memory, layout, image).key)
+    }
+
     /// The code of `frame`, if that object is still at its address.
     pub fn read(
         memory: &mut impl Memory,

@@ -26,14 +26,21 @@ impl Walker {
         Walker { walk, frames }
     }
 
-    /// The frames of a thread that does not run meanwhile, innermost first.
-    pub fn walk(&mut self, memory: &mut impl Memory, thread_pointer: u64) -> (Findings, &[Frame]) {
-        self.walk.begin(memory, thread_pointer, 0);
+    /// The frames of a thread that does not run meanwhile, innermost first. `state` is where its
+    /// thread state was last found, or zero, and is kept up to date.
+    pub fn walk(
+        &mut self,
+        memory: &mut impl Memory,
+        thread_pointer: u64,
+        state: &mut u64,
+    ) -> (Findings, &[Frame]) {
+        self.walk.begin(memory, thread_pointer, *state);
         for _ in 0..MAX_STEPS {
             if self.walk.step(memory, &mut self.frames) == Step::Done {
                 break;
             }
         }
+        *state = self.walk.state;
         let findings = self.walk.findings;
         (findings, &self.frames[..findings.frames as usize])
     }

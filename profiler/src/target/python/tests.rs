@@ -56,7 +56,7 @@ impl Parked {
             .unwrap()
             .into_iter()
             .filter_map(|range| {
-                let module = Module::new(range.open(thread)?, "python".into(), None)?;
+                let module = Module::new(range.open(thread).ok()?, "python".into(), None)?;
                 Some((
                     module.python.clone()?,
                     Mapping::new(&range, Some(Arc::new(module))),
@@ -82,7 +82,7 @@ impl Parked {
             self.python.build.as_ref().ok()?.minor,
         );
         let mut walker = Walker::new(self.interpreter, 7);
-        let (findings, frames) = walker.walk(memory, self.thread_pointer);
+        let (findings, frames) = walker.walk(memory, self.thread_pointer, &mut 0);
         (findings.outcome == Findings::WHOLE).then_some(())?;
         let mut traceback = Vec::new();
         for frame in frames {
