@@ -19,6 +19,14 @@ pub const fn mix(state: u64, value: u64) -> u64 {
     product ^ (product >> 29)
 }
 
+/// `value`, of which the compiler then knows nothing. So it cannot drop a bound that it has proved
+/// needless and the verifier has not.
+#[inline(always)]
+pub fn opaque<T: Copy>(value: T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(&value) }
+}
+
 /// The part of a thread's stack that is worth copying, in whole pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StackExtent {

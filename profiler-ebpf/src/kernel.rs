@@ -29,6 +29,21 @@ impl Memory for UserMemory {
         // SAFETY: the helper checks the source, and writes no more than `into` holds.
         unsafe { bpf_probe_read_user_buf(address as *const u8, into) }.is_ok()
     }
+
+    #[inline(always)]
+    fn pointer(&mut self, base: u64, offset: u32) -> u64 {
+        read_user_word(base.wrapping_add(offset.into()))
+    }
+}
+
+/// Not inlined, since it has many uses and the verifier checks each copy.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn read_user_word(address: u64) -> u64 {
+    let mut word = 0u64;
+    // The helper leaves it zero if it fails.
+    UserMemory.read(address, bytemuck::bytes_of_mut(&mut word));
+    word
 }
 
 /// Zeroes `into` if the memory cannot be read.

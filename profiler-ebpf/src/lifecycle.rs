@@ -75,7 +75,7 @@ fn follow(task: Task, image: u64) -> Option<&'static mut Thread> {
         image,
         ..Thread::zeroed()
     };
-    if THREADS.insert(task.0, &thread, BPF_NOEXIST.into()).is_err() {
+    if THREADS.insert(task.0, thread, BPF_NOEXIST.into()).is_err() {
         count(Counter::LostEvents);
         return None;
     }
@@ -123,7 +123,7 @@ fn forked(context: RawTracePointContext) -> i32 {
     if is_process {
         image = fresh_id(child);
         if let Some(interpreter) = value(INTERPRETERS.get_ptr_mut(creator.image)) {
-            let _ = INTERPRETERS.insert(image, &*interpreter, 0);
+            let _ = INTERPRETERS.insert(image, interpreter, 0);
         }
     }
     let Some(thread) = follow(child, image) else {

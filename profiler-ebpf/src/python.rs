@@ -31,18 +31,14 @@ pub extern "C" fn walk_python(index: u32) -> u32 {
         head.context.thread_pointer,
         thread.python_state,
     );
-    walk_rounds(index);
+    for _ in 0..MAX_STEPS / STEPS_PER_ROUND {
+        if walk_round(index) == 0 {
+            break;
+        }
+    }
     thread.python_state = walk.state;
     head.python = walk.findings;
     1
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn walk_rounds(index: u32) -> u32 {
-    (0..MAX_STEPS / STEPS_PER_ROUND)
-        .all(|_| walk_round(index) != 0)
-        .into()
 }
 
 /// Zero when the walk is done.

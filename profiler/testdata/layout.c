@@ -76,6 +76,7 @@ int main(void) {
 #if MINOR == 11 || MINOR == 12
     FIELD(state_frame, PyThreadState, cframe);
     FIELD(cframe_frame, _PyCFrame, current_frame);
+    FIELD(cframe_previous, _PyCFrame, previous);
     FIELD(frame_code, _PyInterpreterFrame, f_code);
     FIELD(frame_instruction, _PyInterpreterFrame, prev_instr);
 #elif MINOR >= 13
@@ -85,7 +86,6 @@ int main(void) {
 #endif
 
 #if MINOR == 11
-    FIELD(cframe_previous, _PyCFrame, previous);
     FIELD(frame_is_entry, _PyInterpreterFrame, is_entry);
 #endif
 

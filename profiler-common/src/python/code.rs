@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{ABSENT, Layout, Memory, Object};
-use crate::{PAGE_SIZE, mix};
+use crate::{PAGE_SIZE, mix, opaque};
 
 /// The code object that was read last.
 #[repr(C)]
@@ -39,6 +39,8 @@ impl CodeObject {
     /// The most that a string's or a bytes object's header takes, in a version without
     /// `code_version`, and the least that either has been allocated.
     const TEXT_HEADER: u64 = 48;
+    /// Where their length is. A reference count and a type come before it.
+    const FIRST_IN_KEY: u64 = 16;
 
     #[inline(always)]
     pub fn load(&mut self, memory: &mut impl Memory, layout: &Layout, address: u64) -> bool {
@@ -85,7 +87,7 @@ impl CodeObject {
         }
     }
 
-    /// Both `str` and `bytes` have their length, and their hash after it, at the same offset.
+    /// Both `str` and `bytes` have their length at the same offset.
     #[inline(always)]
     fn mix_text(
         &mut self,
@@ -102,17 +104,15 @@ impl CodeObject {
             return false;
         }
         let length = self.spare.word(layout.string_length);
-        *key = mix(*key, length);
-        *key = mix(*key, self.spare.word(layout.string_length.wrapping_add(8)));
-        let bits = length.min(size.wrapping_sub(data.into())).wrapping_mul(8);
-        for index in 0..Self::TEXT_IN_KEY / 8 {
-            // All ones for a word inside the text and none for one past it, with no branch for
-            // the verifier to follow.
-            let left = bits.wrapping_sub(index * 64) as i64;
-            let inside = (63i64.wrapping_sub(left) >> 63) as u64;
-            let mask = (inside | !(u64::MAX << (left & 63))) & !((left >> 63) as u64);
-            let word = self.spare.word(data.wrapping_add(index as u32 * 8));
-            *key = mix(*key, word & mask);
+        let end = length.saturating_add(data.into()).min(size);
+        // What follows the text is some other object's, and changes.
+        let last = self.spare.word(end as u32) & !(u64::MAX << (end % 8 * 8));
+        *key = mix(*key, last);
+        // Unrolled, this loop would take most of the 512 bytes of stack that eBPF has.
+        let mut at = Self::FIRST_IN_KEY;
+        while at < opaque(Self::TEXT_HEADER + Self::TEXT_IN_KEY) && at + 8 <= opaque(end) {
+            *key = mix(*key, self.spare.word(at as u32));
+            at += 8;
         }
         true
     }

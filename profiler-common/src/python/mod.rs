@@ -7,6 +7,7 @@ mod code;
 mod layout;
 mod walk;
 
+use crate::opaque;
 pub use code::{CodeObject, Identity, Text};
 pub use layout::{ABSENT, Interpreter, Layout};
 pub use walk::{Findings, Frame, Frames, MAX_FRAMES, MAX_STEPS, Step, Walk};
@@ -41,12 +42,12 @@ impl Object {
     #[inline(always)]
     fn load(&mut self, memory: &mut impl Memory, address: u64, length: u32) -> bool {
         let bytes = bytemuck::bytes_of_mut(&mut self.0);
-        memory.read(address, &mut bytes[..length as usize % Self::SIZE])
+        memory.read(address, &mut bytes[..opaque(length) as usize % Self::SIZE])
     }
 
     #[inline(always)]
     fn word(&self, offset: u32) -> u64 {
-        self.0[offset as usize % Self::SIZE / 8]
+        self.0[opaque(offset) as usize % Self::SIZE / 8]
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{ABSENT, CodeObject, Interpreter, Layout, Memory, Object};
+use crate::opaque;
 
 pub const MAX_FRAMES: usize = 1024;
 /// Enough for 2,000 threads and then [`MAX_FRAMES`] frames that are each called from C.
@@ -73,9 +74,12 @@ pub struct Walk {
     /// While searching: the interpreter and the thread state to look at next.
     searched: u64,
     candidate: u64,
-    /// After that: the frame to read next, and in 3.11 the `_PyCFrame` that runs it.
+    /// After that: the frame to read next, and in 3.11 and 3.12 the `_PyCFrame` that runs it.
     frame: u64,
     cframe: u64,
+    /// A frame that was passed, a later one each time that their count doubles. Meeting it again
+    /// shows a cycle.
+    milestone: u64,
 
     code_type: u64,
     object: Object,
@@ -188,30 +192,36 @@ impl Walk {
         }
         let previous = self.object.word(layout.frame_previous);
         self.frame = previous;
+        if count & count.wrapping_sub(1) == 0 {
+            self.milestone = address;
+        }
+        if previous == self.milestone {
+            return self.finish(Findings::TORN);
+        }
 
-        let mut anchor = 0;
-        if layout.frame_owner != ABSENT {
-            if self.object.byte(layout.frame_owner) >= Layout::FIRST_PLACEHOLDER_OWNER {
-                let callee = &mut frames[count.wrapping_sub(1) % MAX_FRAMES];
-                if count != 0 && callee.anchor == 0 {
-                    callee.anchor = address;
-                }
-                return Step::More;
-            }
-            if previous == 0 {
-                return self.finish(Findings::TORN);
-            }
-        } else if layout.frame_is_entry != ABSENT {
-            if self.object.byte(layout.frame_is_entry) != 0 {
-                anchor = self.cframe;
-                self.cframe = memory.pointer(anchor, layout.cframe_previous);
-                // A new `_PyCFrame` is published before its frame pointer is set.
+        let is_placeholder = layout.frame_owner != ABSENT
+            && self.object.byte(layout.frame_owner) >= Layout::FIRST_PLACEHOLDER_OWNER;
+        let is_entry =
+            layout.frame_is_entry != ABSENT && self.object.byte(layout.frame_is_entry) != 0;
+        let anchor = if is_entry { self.cframe } else { 0 };
+        if is_placeholder || is_entry {
+            if layout.cframe_previous != ABSENT {
+                self.cframe = memory.pointer(self.cframe, layout.cframe_previous);
+                // A new `_PyCFrame` is published before its frames are linked to those above.
                 if memory.pointer(self.cframe, layout.cframe_frame) != previous {
                     return self.finish(Findings::TORN);
                 }
-            } else if previous == 0 {
-                return self.finish(Findings::TORN);
             }
+        } else if previous == 0 && layout.instruction_unit == 0 {
+            // From 3.11 the outermost frame is one of those two.
+            return self.finish(Findings::TORN);
+        }
+        if is_placeholder {
+            let callee = &mut frames[opaque(count.wrapping_sub(1)) % MAX_FRAMES];
+            if count != 0 && callee.anchor == 0 {
+                callee.anchor = address;
+            }
+            return Step::More;
         }
         if count >= MAX_FRAMES {
             return self.finish(Findings::CUT);
@@ -233,7 +243,7 @@ impl Walk {
                 self.code_key = self.code.identify(memory, layout, self.image).key;
             }
         }
-        frames[count % MAX_FRAMES] = Frame {
+        frames[opaque(count) % MAX_FRAMES] = Frame {
             code,
             key: self.code_key,
             anchor,

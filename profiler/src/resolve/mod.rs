@@ -5,6 +5,7 @@
 mod calls;
 mod debug_file;
 mod functions;
+mod gil;
 mod interleave;
 mod intern;
 mod modules;
@@ -18,6 +19,7 @@ mod waits;
 use rustc_hash::FxHashMap;
 
 use self::calls::Calls;
+use self::gil::Gils;
 use self::stacks::Stacks;
 use self::waits::Waits;
 use crate::capture::{Event, Purpose, Snapshot};
@@ -29,6 +31,7 @@ pub struct Resolver {
     stacks: Stacks,
     calls: Calls,
     waits: Waits,
+    gils: Gils,
     /// Each thread's latest running and latest blocked sample.
     latest: FxHashMap<(ThreadId, Activity), Sample>,
 }
@@ -43,6 +46,7 @@ impl Resolver {
                     self.stacks.trim();
                     self.waits.trim(time);
                 }
+                self.gils.follow(&record);
                 records.push(record);
             }
             Event::Stack(snapshot) => self.snapshot(&snapshot, records),
@@ -56,7 +60,7 @@ impl Resolver {
                 let known = self.like(thread, like, activity);
                 let (stack, holds_gil) =
                     known.unwrap_or_else(|| (self.stacks.marker(Frame::UNSAMPLED, records), false));
-                records.push(Record::Sample(Sample {
+                records.push(Record::Sample(self.gils.check(Sample {
                     time,
                     thread,
                     stack,
@@ -64,7 +68,7 @@ impl Resolver {
                     duration,
                     holds_gil,
                     unwound: None,
-                }));
+                })));
             }
             Event::Calls(batch) => {
                 let name = TABLE[batch.row].name;
@@ -72,6 +76,7 @@ impl Resolver {
             }
             Event::PlaceClosed(place) => self.calls.close(place),
             Event::ThreadClosed(thread) => {
+                self.gils.close(thread);
                 self.latest.remove(&(thread, Activity::Running));
                 self.latest.remove(&(thread, Activity::Blocked));
             }
@@ -110,7 +115,7 @@ impl Resolver {
                 };
                 self.waits.note(snapshot, sample);
                 self.latest.insert((sample.thread, activity), sample);
-                records.push(Record::Sample(sample));
+                records.push(Record::Sample(self.gils.check(sample)));
             }
         }
     }

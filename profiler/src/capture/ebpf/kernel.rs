@@ -6,7 +6,9 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use aya::maps::{Array, HashMap, Map, MapData, RingBuf};
-use aya::programs::{Iter, PerfEvent, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::programs::{
+    Iter, PerfEvent, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
+};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use profiler_common::maps::{
@@ -58,7 +60,11 @@ pub fn failure(doing: &str, error: &(dyn StdError + 'static)) -> Error {
     let causes = || std::iter::successors(Some(error), |&it| it.source());
     log::debug!("cannot {doing}: {error:?}");
     let system = causes().find_map(|it| it.downcast_ref::<io::Error>());
-    let is_refused = system.is_some_and(|it| it.kind() == io::ErrorKind::PermissionDenied);
+    let is_denied = system.is_some_and(|it| it.kind() == io::ErrorKind::PermissionDenied);
+    // The verifier refuses a program with EACCES, whoever loads it.
+    let is_verifier = matches!(error.downcast_ref(), Some(ProgramError::LoadError { .. }))
+        && system.is_some_and(|it| it.raw_os_error() == Some(libc::EACCES));
+    let is_refused = is_denied && !is_verifier;
     let cause = system.map_or_else(|| error.to_string(), crate::sys::reason);
     if is_refused && !nix::unistd::geteuid().is_root() {
         Error::Privileges(format!("cannot {doing}: {cause}"))
@@ -67,6 +73,11 @@ pub fn failure(doing: &str, error: &(dyn StdError + 'static)) -> Error {
             "cannot {doing}, even as root: {cause}; a container needs CAP_BPF, CAP_PERFMON, \
              CAP_SYS_PTRACE and no seccomp filter on bpf, and kernel lockdown must not be set to \
              confidentiality"
+        ))
+    } else if is_verifier {
+        Error::Other(format!(
+            "cannot {doing}: this kernel's verifier refuses one; please report that, with the \
+             output of --verbose"
         ))
     } else {
         Error::Other(format!(
@@ -256,7 +267,7 @@ impl Kernel {
 
 fn program<'a, T>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut T, Box<dyn StdError>>
 where
-    &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+    &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
 {
     Ok(programs.program_mut(name).ok_or(name)?.try_into()?)
 }

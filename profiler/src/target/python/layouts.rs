@@ -104,7 +104,7 @@ const V3_12: Layout = Layout {
     state_thread_id: 136,
     state_status: 24,
     cframe_frame: 0,
-    cframe_previous: ABSENT,
+    cframe_previous: 8,
     frame_previous: 8,
     frame_code: 0,
     frame_is_entry: ABSENT,
