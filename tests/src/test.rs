@@ -32,6 +32,18 @@ impl Stage {
     pub(crate) fn new() -> Stage {
         // What a job leaves behind becomes our child, so that it can be found and ended.
         nix::sys::prctl::set_child_subreaper(true).expect("become a subreaper");
+        // A shell starts a background job with these ignored, which the workloads would inherit.
+        for number in [
+            libc::SIGINT,
+            libc::SIGQUIT,
+            libc::SIGHUP,
+            libc::SIGTSTP,
+            libc::SIGTTIN,
+            libc::SIGTTOU,
+        ] {
+            // SAFETY: the default action needs no handler, and none is replaced.
+            unsafe { libc::signal(number, libc::SIG_DFL) };
+        }
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
         Stage(OnceLock::new())
     }

@@ -260,14 +260,19 @@ impl Walk {
             let index = self.object.int(layout.frame_instruction) as i32;
             return i64::from(index).wrapping_mul(layout.instruction_unit.into());
         }
-        let bytecode = if layout.frame_bytecode_copy == ABSENT {
+        let copy = match layout.frame_bytecode_copy {
+            ABSENT => 0,
+            offset => self.object.int(offset),
+        };
+        // The first copy is the one in the code object.
+        let bytecode = if copy == 0 {
             code.wrapping_add(layout.code_bytecode.into())
         } else if self.code_key == 0 {
             return i64::MAX;
         } else {
-            let copy = self.object.int(layout.frame_bytecode_copy).wrapping_mul(8);
             let copies = self.code.word(layout.code_bytecode_copies);
-            memory.pointer(copies, copy.wrapping_add(Layout::BYTECODE_COPIES_ENTRIES))
+            let entry = copy.wrapping_mul(8);
+            memory.pointer(copies, entry.wrapping_add(Layout::BYTECODE_COPIES_ENTRIES))
         };
         self.object
             .word(layout.frame_instruction)

@@ -11,6 +11,7 @@ use super::output::Output;
 use super::protocol::Start;
 use super::relay::Relay;
 use super::session::{Session, Wake, shed_root};
+use super::witness::is_stopped;
 use super::{Error, Observer, Request, command, launch};
 use crate::model::{self, EndReason, Exit};
 use crate::pipeline::Job;
@@ -71,6 +72,7 @@ fn supervise(job: Pid, session: &mut Session, relay: &mut Relay) -> Exit {
     // In a container the job's orphans may become children of this process.
     let adopts = getpid().as_raw() == 1 || prctl::get_child_subreaper().unwrap_or(false);
     let children = if adopts { Pid::from_raw(-1) } else { job };
+    let mut stop = None;
     loop {
         while let Some((child, status)) = changed_child(children) {
             if child != job {
@@ -80,9 +82,14 @@ fn supervise(job: Pid, session: &mut Session, relay: &mut Relay) -> Exit {
             } else if let Some(signal) = status.signal() {
                 return Exit::Signal(signal as u8);
             } else if let Some(signal) = status.stopped_signal() {
-                session.observer().pause();
-                relay.job_stopped(signal);
+                stop = Some(signal);
             }
+        }
+        // Asked at every turn: a SIGCONT from before this stop may still have to be taken.
+        stop = stop.filter(|_| is_stopped(job));
+        if let Some(signal) = stop {
+            session.observer().pause();
+            relay.job_stopped(signal);
         }
         match session.wait() {
             Wake::Signal(received) => relay.pass_on(received),
