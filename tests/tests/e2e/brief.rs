@@ -40,7 +40,9 @@ fn naps(t: &Test) -> Outcome {
     let run = t.record(&[], job.arg(t.workload("brief.py")).arg("naps"));
     let wall = run.folded(&["--weight", "wall"]);
     let napping = wall.filter(|stack| stack.has("naps") || stack.is_truncated());
-    assert_seconds(&napping, number(&run.job.result()["figure"]), "the naps");
+    // The kernel charges a task for its context switches, but its sampling clock misses them.
+    let all = wall.filter(|it| it.has("naps") || it.is_truncated() || it.has("[unsampled]"));
+    assert_seconds(&all, number(&run.job.result()["figure"]), "the naps");
     napping.assert_share(75.0, "has its Python frames", |it| it.has("naps"));
     Ok(())
 }
