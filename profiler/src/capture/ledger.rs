@@ -130,17 +130,21 @@ impl Ledger {
 
     /// The stack of the blocked thread was taken. Gives the time to charge to it.
     pub fn place(&mut self) -> Duration {
-        let charge = self.owed();
-        (self.owed, self.possible, self.state) = (self.owed.min(0), 0, State::Placed);
-        charge
+        self.state = State::Placed;
+        self.write_off()
     }
 
     /// The thread has ended, and its CPU clock has caught up to `cpu`. Gives what is still owed.
     pub fn close(&mut self, cpu: u64) -> Duration {
         self.owed -= cpu.saturating_sub(self.clocks.cpu) as i64;
-        let owed = self.owed();
-        self.possible = 0;
-        owed
+        self.write_off()
+    }
+
+    /// Gives the time that is owed, for which no stack is to be had.
+    pub fn write_off(&mut self) -> Duration {
+        let charge = self.owed();
+        (self.owed, self.possible) = (self.owed.min(0), 0);
+        charge
     }
 
     /// The waiting for a CPU that belongs to the thread's running or blocked stack, and has not
@@ -154,6 +158,11 @@ impl Ledger {
             return Duration::ZERO;
         }
         Duration::from_nanos(std::mem::take(delay))
+    }
+
+    /// The instant that the account is made up to.
+    pub fn until(&self) -> Time {
+        self.until
     }
 
     /// The latest reading of its CPU clock.

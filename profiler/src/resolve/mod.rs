@@ -16,6 +16,8 @@ mod symbols;
 mod unwind;
 mod waits;
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 
 use self::calls::Calls;
@@ -23,8 +25,11 @@ use self::gil::Gils;
 use self::stacks::Stacks;
 use self::waits::Waits;
 use crate::capture::{Event, Purpose, Snapshot};
-use crate::model::{Activity, Frame, Record, Sample, StackId, ThreadId};
+use crate::model::{Activity, Frame, Record, Sample, StackId, ThreadId, Time};
 use crate::probes::TABLE;
+
+/// A wait that ended longer than this before some time began says nothing of that time.
+const RECENT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Resolver {
@@ -57,7 +62,7 @@ impl Resolver {
                 duration,
                 like,
             } => {
-                let known = self.like(thread, like, activity);
+                let known = self.stack_for((thread, like), activity, time, duration);
                 let (stack, holds_gil) =
                     known.unwrap_or_else(|| (self.stacks.marker(Frame::UNSAMPLED, records), false));
                 records.push(Record::Sample(self.gils.check(Sample {
@@ -120,18 +125,30 @@ impl Resolver {
         }
     }
 
-    /// The stack and the GIL of the thread's latest sample of the activity `like`, or of another
-    /// that can stand in for it.
-    fn like(
-        &self,
-        thread: ThreadId,
-        like: Activity,
+    /// The stack, and whether it holds the GIL, for more of a thread's time. `None` if it has none
+    /// that can stand for that.
+    fn stack_for(
+        &mut self,
+        (thread, like): (ThreadId, Activity),
         activity: Activity,
+        time: Time,
+        duration: Duration,
     ) -> Option<(StackId, bool)> {
-        let mut latest = [like, Activity::Blocked, Activity::Running].into_iter();
-        let sample = latest.find_map(|it| self.latest.get(&(thread, it)))?;
-        // Where a thread runs says nothing of where it blocks.
-        (activity != Activity::Blocked || sample.activity == Activity::Blocked)
-            .then_some((sample.stack, sample.holds_gil))
+        let blocked = self.latest.get_mut(&(thread, Activity::Blocked));
+        let blocked = blocked.filter(|it| time.since(it.time) <= duration + RECENT);
+        let blocked = blocked.map(|it| {
+            if activity == Activity::Blocked {
+                it.time = time;
+            }
+            *it
+        });
+        let running = self.latest.get(&(thread, Activity::Running)).copied();
+        let sample = match (activity, like) {
+            // Where a thread runs says nothing of where it blocks.
+            (Activity::Blocked, _) => blocked,
+            (_, Activity::Blocked) => blocked.or(running),
+            _ => running.or(blocked),
+        };
+        sample.map(|it| (it.stack, it.holds_gil))
     }
 }

@@ -134,7 +134,7 @@ impl Capture {
         if !held_still && thread.ledger.owed() < MOST_OWED {
             return;
         }
-        let Inspection { time, context, .. } = wait.inspection;
+        let context = wait.inspection.context;
         if read.is_none() && held_still {
             let was_stuck = std::mem::replace(&mut wait.is_stuck, true);
             thread.wait = Some(wait);
@@ -148,7 +148,7 @@ impl Capture {
         });
         let (stack, python) = named.unwrap_or_default();
         self.events.push(Event::Stack(Box::new(Snapshot {
-            time: Time(time),
+            time: thread.ledger.until(),
             thread: thread.record.id,
             purpose: Purpose::Time(Activity::Blocked, thread.ledger.place()),
             context,

@@ -16,6 +16,10 @@ use crate::capture::ledger::Ledger;
 use crate::model::{self, Activity, Pid, ProcessId, Record, Tid, Time};
 use crate::target::AddressSpace;
 
+/// So much blocked time without the thread being seen blocked shows that the looks miss its waits,
+/// as when their timers fire together. It must not go to whichever wait is seen next.
+const MOST_UNSEEN: Duration = Duration::from_millis(200);
+
 pub struct Process {
     pub record: model::Process,
     /// It is xprof's own child until its exec, and nothing of it is recorded.
@@ -74,6 +78,10 @@ impl Thread {
             + self.ledger.observe(seen.time, seen.clocks, seen.is_blocked);
         events.extend(self.more(seen.time, rest, Activity::Blocked, Activity::Blocked));
         self.wait = None;
+        if !seen.is_blocked && self.ledger.owed() >= MOST_UNSEEN {
+            let unseen = self.ledger.write_off();
+            events.extend(self.more(seen.time, unseen, Activity::Blocked, Activity::Blocked));
+        }
         if self.has_stack {
             self.charge_delays(seen.time, events);
         }
